@@ -1,0 +1,39 @@
+PYTHON ?= python3
+INSTALL = .venv/bin/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: run test test-slow lint chaos bench pins
+
+run: .venv/run-installed
+	@exec .venv/bin/tokentee serve $(ARGS)
+
+test: .venv/dev-installed
+	.venv/bin/pytest --numprocesses 4 --dist loadfile $(ARGS)
+
+test-slow: .venv/dev-installed
+	.venv/bin/pytest -m slow $(ARGS)
+
+lint: .venv/dev-installed
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports --no-cache
+
+chaos: .venv/dev-installed
+	.venv/bin/python -m tests.chaos $(ARGS)
+
+bench: .venv/dev-installed
+	.venv/bin/python -m benchmarks $(ARGS)
+
+pins: .venv/dev-installed
+	.venv/bin/pip freeze --exclude-editable > constraints.txt
+
+.venv/bin/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/run-installed: pyproject.toml constraints.txt | .venv/bin/pip
+	$(INSTALL) .
+	@touch $@
+
+.venv/dev-installed: pyproject.toml constraints.txt | .venv/bin/pip
+	$(INSTALL) '.[dev]'
+	@touch $@ .venv/run-installed

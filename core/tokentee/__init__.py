@@ -1,0 +1,1 @@
+"""What gateways, workers and applications share: events, settings, the Redis store and the Python client."""

@@ -1,0 +1,59 @@
+"""Events as they are stored and passed between processes: a short head and a body of JSON.
+
+An event that carries a piece of text keeps only that piece, already escaped, as its body. Neighbours with the same
+head therefore merge by joining bytes, and a gateway serves them without parsing. Neither part ever holds a raw tab or
+line break, which leaves those free as separators.
+"""
+
+from typing import Any
+
+import msgspec
+
+from tokentee.events import Delta, Done, Event, Reasoning, ToolCallPiece
+
+DELTA = b"d"
+REASONING = b"r"
+TOOL_CALL = b"t"  # Followed by the JSON up to the piece, so that each call has a head of its own.
+WHOLE = b"e"
+DONE = b"z"
+
+_OPENINGS = {DELTA: b'"type":"delta","text":"', REASONING: b'"type":"reasoning","text":"'}
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Event).decode
+
+
+def to_json(value: Any) -> bytes:
+    """JSON that stays one line even for readers that also split at Unicode's line separators."""
+    data = _encode(value)
+    if data.isascii():
+        return data
+    return (
+        data.replace(b"\xe2\x80\xa8", rb"\u2028").replace(b"\xe2\x80\xa9", rb"\u2029").replace(b"\xc2\x85", rb"\u0085")
+    )
+
+
+def pack(event: Event) -> tuple[bytes, bytes]:
+    if type(event) is Delta:
+        return DELTA, to_json(event.text)[1:-1]
+    if type(event) is Reasoning:
+        return REASONING, to_json(event.text)[1:-1]
+    if type(event) is ToolCallPiece:
+        opening = to_json(ToolCallPiece(event.index, event.call_id, event.name))[1:-2]
+        return TOOL_CALL + opening, to_json(event.arguments)[1:-1]
+    return DONE if type(event) is Done else WHOLE, to_json(event)
+
+
+def is_piece(head: bytes) -> bool:
+    return head != WHOLE and head != DONE
+
+
+def as_object(head: bytes, body: bytes, first_fields: bytes = b"") -> bytes:
+    """The event as a JSON object. `first_fields` ends in a comma."""
+    if head == WHOLE or head == DONE:  # noqa: SIM109 - twice as fast as a tuple of globals
+        return b"{%b%b" % (first_fields, body[1:])
+    return b'{%b%b%b"}' % (first_fields, _OPENINGS.get(head) or head[1:], body)
+
+
+def unpack(head: bytes, body: bytes) -> Event:
+    event: Event = _decode(as_object(head, body))
+    return event
