@@ -1,0 +1,58 @@
+-- ARGV: worker, the number of its last batch, this batch's number, then for each entry: taskId, fence, head, body,
+-- and "1" if it joins the record before it.
+-- Returns {"ok", the fences that were refused...}, or {"lost", the last batch that Redis has}.
+local worker, previous, batch = ARGV[1], ARGV[2], ARGV[3]
+run_even_if_full()
+
+local stored = call('HGET', P .. 'batches', worker) or '0'
+if stored == batch then
+  return {'ok'}
+elseif stored ~= previous then
+  return {'lost', stored}
+elseif stored == '0' then
+  enrol(worker)
+end
+call('HSET', P .. 'batches', worker, batch)
+
+local reply, ids = {'ok'}, {}
+for i = 4, #ARGV, 5 do
+  ids[#ids + 1] = ARGV[i]
+end
+if #ids == 0 then
+  return reply
+end
+local fences, routes = call('HMGET', P .. 'owned:' .. worker, unpack(ids)), call('HMGET', P .. 'routes', unpack(ids))
+
+-- What an upstream's stop call needs is kept even for an attempt that is over; an empty body says it was made.
+local function keep_stop(id, fence, upstream, body, owns)
+  if body == '' then
+    return settle_duty('stop:' .. upstream, fence)
+  end
+  store_duty(fence, body)
+  if owns then
+    call('HSET', P .. 'task:' .. id, 'stop', fence)
+  else
+    schedule_duty('stop:' .. upstream, fence, OWNERS_HEAD_START)
+  end
+end
+
+for n = 1, #ids do
+  local i = n * 5
+  local id, fence, head, body = ids[n], ARGV[i], ARGV[i + 1], ARGV[i + 2]
+  local owns = fences[n] == fence
+  if head ~= 'd' and string.sub(head, 1, 1) == 's' then
+    keep_stop(id, fence, string.sub(head, 2), body, owns)
+  elseif not owns then
+    reply[#reply + 1] = fence
+  elseif head == 'p' then
+    call('HSET', P .. 'task:' .. id, 'providerData', body)
+  elseif head == 'z' then
+    local task = load_task(id)
+    if task then
+      finish(task, string.match(body, '"status":"(%a+)"'), body)
+    end
+  else
+    write(id, routes[n], head, body, ARGV[i + 3] == '1')
+  end
+end
+return reply

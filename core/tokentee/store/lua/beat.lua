@@ -1,0 +1,76 @@
+-- Renews a process's lease, and does the sweeping that is due.
+-- ARGV: member, lease, how long a dead worker's tasks wait for another worker, and a worker's profile as JSON.
+-- Returns {1 if more sweeping is due, tasks taken from dead workers, tasks cancelled as unwatched}.
+local member, lease, patience, profile = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
+local is_worker, PART = profile ~= '', 200
+run_even_if_full()
+call('ZADD', P .. 'leases', int(now + lease), member)
+notices_for(member) -- An empty notice shows that the subscription is alive.
+
+if is_worker and (call('HSET', P .. 'workers', member, profile) == 1 or call('EXISTS', P .. 'announced') == 0) then
+  local worker = cjson.decode(profile)
+  for name, offer in pairs(worker.offers) do
+    call('SADD', P .. 'serves:' .. member, name)
+    call('HSET', P .. 'upstreams', name, offer)
+  end
+  call('PEXPIRE', P .. 'upstreams', WEEK)
+  for _, other in ipairs(call('HVALS', P .. 'workers')) do
+    for _, tenant in ipairs(cjson.decode(other).webhooks) do
+      call('SET', P .. 'hooked:' .. tenant, '1', 'PX', 86400000)
+    end
+  end
+  call('SET', P .. 'announced', '1', 'PX', 3600000)
+end
+
+-- If nobody has beaten for a while, it was Redis that was away. Then time stands still until all can be back.
+local pulse = call('HMGET', P .. 'pulse', 'last', 'calm')
+local calm = pulse[1] and now - pulse[1] > lease / 3 and now + lease or tonumber(pulse[2] or 0)
+call('HSET', P .. 'pulse', 'last', int(now), 'calm', int(calm))
+call('PEXPIRE', P .. 'pulse', WEEK)
+if now < calm then
+  return {0, 0, 0}
+end
+
+local more, taken, cancelled = false, 0, 0
+
+local function due(key)
+  local ids = call('ZRANGEBYSCORE', P .. key, '-inf', int(now), 'LIMIT', 0, PART)
+  more = more or #ids == PART
+  return ids
+end
+
+local function fail_unattended(task)
+  abort_for_lost_worker(task, 'no other worker took over')
+end
+
+-- A gateway leaves a silent worker's tasks alone for longer: with nobody to replace it, it may as well renew late.
+for _, other in ipairs(due('leases')) do
+  local overdue = now - call('ZSCORE', P .. 'leases', other)
+  if is_worker or overdue > patience or call('EXISTS', P .. 'owned:' .. other) == 0 then
+    local count, unfinished = retire(other, is_worker and restart_or_fail or fail_unattended)
+    taken, more = taken + count, more or unfinished
+  end
+end
+
+for _, id in ipairs(due('waiting')) do
+  local task = load_task(id)
+  if task and task.attempt ~= '0' then
+    fail_unattended(task)
+  elseif task then
+    abort(task, 'queue_timeout', 'No worker took this task in time. Check that a worker serves the upstream '
+      .. task.upstream .. ' and has room.')
+  end
+  call('ZREM', P .. 'waiting', id)
+end
+
+for _, id in ipairs(due('unwatched')) do
+  local task = load_task(id)
+  call('ZREM', P .. 'unwatched', id)
+  if task and call('HEXISTS', P .. 'routes', id) == 1 then
+    mark_seen(task)
+  elseif task then
+    abort(task)
+    cancelled = cancelled + 1
+  end
+end
+return {more and 1 or 0, taken, cancelled}

@@ -1,0 +1,70 @@
+-- ARGV: worker, its load, its concurrency, how many it wants, then each upstream's name and "1" if it may restart.
+-- Returns {how many tasks the worker owns here, 1 if it should call again, {taskId, fence, attempt, job}...}.
+local worker, load, concurrency, wanted = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
+local MOST_BYTES, FAIR_WAIT = 4194304, 250000
+local owned = P .. 'owned:' .. worker
+local claimed, bytes = {}, 0
+run_even_if_full()
+enrol(worker)
+
+local function report_load()
+  if load < concurrency then
+    call('ZADD', P .. 'load', load, worker)
+  else
+    call('ZREM', P .. 'load', worker)
+  end
+end
+
+local function claim_one(upstream, restart)
+  local tenant = call('ZRANGE', P .. 'turns:' .. upstream, 0, 0)[1]
+  if not tenant then
+    return false
+  end
+  local id = call('ZRANGE', P .. 'queue:' .. upstream .. ':' .. tenant, 0, 0)[1]
+  local task, job = id and load_task(id), id and call('GET', P .. 'job:' .. id)
+  if not task or not job then -- Evicted, under a memory policy that we warn of.
+    dequeue({id = id or '', upstream = upstream, tenant = tenant})
+    if task then
+      abort(task, 'state_lost', 'Redis lost the request of this task. Submit it again with a new msgId.')
+    end
+    return true
+  end
+  -- A task is left to an idler worker, but not for long: that one may be frozen. The slack saves calls in a burst.
+  local idlest, its_load = idlest_worker(upstream)
+  if idlest and idlest ~= worker and load > its_load * 1.1 and micros - task.created < FAIR_WAIT then
+    tell(idlest, 'claim')
+    return false
+  end
+  dequeue(task)
+  local fence = next_id()
+  call('ZADD', P .. 'turns:' .. upstream, 'XX', fence, tenant)
+  call('HSET', owned, id, fence)
+  call('HSET', task.key, 'status', 'running', 'worker', worker, 'fence', fence)
+  if restart == '1' then
+    call('HSET', task.key, 'restart', '1')
+  end
+  table.insert(claimed, {id, fence, call('HINCRBY', task.key, 'attempt', 1), job})
+  bytes, load = bytes + #job, load + 1
+  report_load()
+  return true
+end
+
+local function satisfied()
+  return #claimed >= wanted or bytes >= MOST_BYTES
+end
+
+report_load()
+repeat
+  local found = false
+  for i = 5, #ARGV, 2 do
+    found = not satisfied() and claim_one(ARGV[i], ARGV[i + 1]) or found
+  end
+until not found
+if load >= concurrency and #claimed > 0 then
+  for i = 5, #ARGV, 2 do
+    if call('EXISTS', P .. 'turns:' .. ARGV[i]) == 1 then
+      wake_worker(ARGV[i])
+    end
+  end
+end
+return {call('HLEN', owned), #claimed > 0 and satisfied() and 1 or 0, claimed}

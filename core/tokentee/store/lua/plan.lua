@@ -1,0 +1,98 @@
+-- Says which part of which transcripts a reader lacks, and starts watching in the same step, so nothing falls between.
+-- ARGV: tenant, topic, the id that the reader has, the id to read up to ("" for now), "whole" to get transcripts from
+-- their start, and who reads: a gateway, "poll" for a client that counts as watching, or "".
+-- Returns {1 if the ids are held, rows}, or nil for a task that does not exist. store/reading.py names a row's fields.
+local tenant, topic, after, upto, whole, reader = unpack(ARGV)
+local LATEST_FINISHED, inline_room = 100, 262144
+local kind = string.sub(topic, 1, 1)
+local tasks, seen = {}, {}
+
+local function add(ids)
+  for _, id in ipairs(ids) do
+    local task = not seen[id] and load_task(id)
+    seen[id] = true
+    if task and task.tenant == tenant then
+      table.insert(tasks, task)
+    end
+  end
+end
+
+-- The id, head and transcript length of the task's last entry at or before an id.
+local function entry_at(task, id)
+  local entry = call('XREVRANGE', P .. 'log:' .. task.id, id, '-', 'COUNT', '1')[1]
+  if entry then
+    return string.sub(entry[1], 1, -3), entry[2][2], tonumber(entry[2][6])
+  end
+end
+
+local function is_held(id)
+  for _, task in ipairs(tasks) do
+    if task.ended == id or entry_at(task, id) == id then
+      return true
+    end
+  end
+  return false
+end
+
+local function add_latest_finished(limit)
+  add(call('ZREVRANGEBYSCORE', P .. 'closed:' .. topic, limit, '-inf', 'LIMIT', 0, LATEST_FINISHED))
+end
+
+if kind == 'C' then
+  add(unfinished_of(topic))
+  if after == '0' then
+    add_latest_finished(upto == '' and '+inf' or upto)
+  end
+  local since = after ~= '0' and after or upto
+  if since ~= '' then
+    add(call('ZRANGEBYSCORE', P .. 'closed:' .. topic, since, '+inf'))
+  end
+elseif kind == 'B' then
+  add(call('HVALS', P .. 'steps:' .. topic))
+else
+  add({topic})
+  if #tasks == 0 then
+    return nil
+  end
+end
+
+local held = (after == '0' or is_held(after)) and (upto == '' or is_held(upto))
+if not held then
+  after, upto = '0', ''
+  if kind == 'C' then
+    add_latest_finished('+inf')
+  end
+end
+
+if reader == 'poll' then
+  if tasks[1].grace then
+    run_even_if_full()
+    mark_seen(tasks[1])
+  end
+elseif reader ~= '' and (kind == 'C' or kind == 'B' or not tasks[1].ended) then
+  run_even_if_full()
+  enrol(reader)
+  change_watch('SADD', reader, topic)
+end
+
+local rows = {}
+for _, task in ipairs(tasks) do
+  local last, _, stop = entry_at(task, upto == '' and '+' or upto)
+  local ended = task.ended and (upto == '' or tonumber(task.ended) <= tonumber(upto)) and task.ended
+  local logged, start, head = last and 1 or 0, 0, ''
+  if ended and not last then
+    last, stop = ended, call('STRLEN', P .. 'text:' .. task.id)
+  elseif last and after ~= '0' and whole == '' then
+    local _, its_head, size = entry_at(task, after)
+    start, head = size or 0, its_head or ''
+  end
+  if last then
+    local is_news = not ended or tonumber(ended) > tonumber(after)
+    local length = is_news and math.min(stop - start, inline_room) or 0
+    local first = length > 0 and call('GETRANGE', P .. 'text:' .. task.id, start, start + length - 1) or ''
+    inline_room = inline_room - length
+    table.insert(rows, {task.id, task.about, task.status, task.attempt, task.providerData or 'null', task.created,
+      ended or '0', last, logged, head, start, stop, first})
+  end
+end
+return {held and 1 or 0, rows}

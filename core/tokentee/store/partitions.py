@@ -1,0 +1,210 @@
+"""A process's place in Redis: its connections, its lease and its notices, for each partition."""
+
+import asyncio
+import hashlib
+import itertools
+import logging
+import secrets
+from contextlib import suppress
+from typing import Any, Protocol
+
+from prometheus_client import Counter
+from redis.crc import key_slot
+
+from tokentee.background import Background, wait_for_event
+from tokentee.errors import SettingsError, Unavailable
+from tokentee.settings import Settings
+from tokentee.store.link import Lane, Link, describe
+from tokentee.store.scripts import DIGESTS
+from tokentee.store.topology import FAULTS, Topology
+
+log = logging.getLogger(__name__)
+
+PREFIX = "tokentee:1:"
+CLUSTER_PARTITIONS = 16
+BEAT = 0.5
+
+TAKEOVERS = Counter("tokentee_takeovers", "Tasks taken from a lost worker")
+CANCELS = Counter("tokentee_cancels", "Tasks cancelled", ["cause"])
+
+
+def millis(seconds: float) -> int:
+    return max(1, round(seconds * 1000))
+
+
+def topic_of(tenant: str, channel: str | None, msg_id: str | None = None) -> str:
+    """Names a channel, or a bubble. Users' text never reaches a key, and a channel's bubbles share its partition."""
+
+    def digest(*parts: str | None) -> str:
+        return hashlib.sha256("/".join(part or "" for part in parts).encode()).hexdigest()[:32]
+
+    if msg_id is None:
+        return "C" + digest(tenant, channel)
+    bubble = digest(tenant, channel, msg_id)
+    return "B" + (digest(tenant, channel)[0] + bubble[1:] if channel else bubble)
+
+
+def _digit(topic: str) -> str:
+    return topic[1] if topic[0] in "BC" else topic[0]
+
+
+def new_task_id(beside: str | None) -> str:
+    random = secrets.token_hex(16)
+    return _digit(beside) + random[1:] if beside else random
+
+
+class Role(Protocol):
+    """What a gateway or a worker does with what Redis tells it."""
+
+    def joined(self, partition: "Partition") -> None: ...
+
+    def notified(self, partition: "Partition", words: list[bytes]) -> None: ...
+
+    def missed(self, partition: "Partition") -> None:
+        """Notices or writes may have been lost: read the state again."""
+
+    def profile(self) -> bytes:
+        """What a worker announces of itself; empty for a gateway."""
+
+
+class Partition:
+    """Keys that share a hash tag, so that one script may touch any of them."""
+
+    def __init__(self, store: "Store", tag: str) -> None:
+        self.member = store.member
+        self.slot = key_slot(tag.encode())
+        prefix = f"{PREFIX}{{{tag}}}:"
+        self._keys = (2, prefix + "a", prefix + "b")
+        self._store = store
+        self.link = Link(store.topology, self.slot)
+        # Requests can be many megabytes, and tokens must not queue behind them.
+        self._bulk = Link(store.topology, self.slot)
+        role = store.role
+        self._lane = Lane(
+            store.topology,
+            self.slot,
+            prefix + self.member,
+            lambda words: role.notified(self, words),
+            lambda: role.missed(self),
+        )
+        self.lines = (self.link, self._bulk, self._lane)
+        self.fault: str | None = "not connected yet"
+
+    async def run(self, script: str, *arguments: bytes | str | int, bulk: bool = False) -> Any:
+        return await (self._bulk if bulk else self.link).call("EVALSHA", DIGESTS[script], *self._keys, *arguments)
+
+    async def beat(self) -> None:
+        settings, role = self._store.settings, self._store.role
+        await wait_for_event(self._lane.up, BEAT)
+        while True:
+            more, fault = False, None
+            try:
+                more, taken, cancelled = await self.run(
+                    "beat", self.member, millis(settings.lease), millis(settings.orphan_timeout), role.profile()
+                )
+                TAKEOVERS.inc(taken)
+                CANCELS.labels("unwatched").inc(cancelled)
+                for line in self.lines:
+                    if not await wait_for_event(line.up, BEAT):
+                        raise Unavailable(line.fault)
+            except Unavailable as error:
+                fault = error.message
+            if fault != self.fault and (fault or self._store.was_ready.is_set()):
+                log.log(logging.WARNING if fault else logging.INFO, "%s", fault or "Redis is back")
+            self.fault = fault
+            if not self._store.fault:
+                self._store.was_ready.set()
+            await asyncio.sleep(0 if more else min(BEAT, settings.lease / 12))
+
+    async def follow_sentinel(self) -> None:
+        """A demoted primary goes on taking writes until Sentinel gets round to telling it."""
+        while True:
+            await asyncio.sleep(1)
+            with suppress(*FAULTS):
+                primary = await self._store.topology.locate(self.slot)
+                for line in self.lines:
+                    if line.address != primary:
+                        line.reconnect()
+
+
+class Store:
+    """Connects in the background, so a process starts, and says why it is not ready, while Redis is away."""
+
+    def __init__(self, settings: Settings, role: Role) -> None:
+        if not settings.redis_url:
+            raise SettingsError("Set TOKENTEE_REDIS_URL, or run `tokentee serve`, which starts a Redis of its own.")
+        self.settings = settings
+        self.role = role
+        self.topology = Topology(settings.redis_url)
+        self.member = secrets.token_hex(8)
+        self.was_ready = asyncio.Event()
+        self._partitions: list[Partition] = []
+        self._detect_fault = "not connected yet"
+        self._connections, self._beats = Background(), Background()
+
+    async def __aenter__(self) -> "Store":
+        self._beats.start(self._join())
+        await wait_for_event(self.was_ready, 1)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._beats.close()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(3):
+                await asyncio.gather(*map(self._leave, self._partitions))
+        await self._connections.close()
+
+    @property
+    def fault(self) -> str | None:
+        """Why this process cannot serve, if it cannot."""
+        if not self._partitions:
+            return Unavailable(self._detect_fault).message
+        return next((partition.fault for partition in self._partitions if partition.fault), None)
+
+    @property
+    def partitions(self) -> list[Partition]:
+        if not self._partitions:
+            raise Unavailable(self._detect_fault)
+        return self._partitions
+
+    def partition_of(self, topic: str) -> Partition:
+        partitions = self.partitions
+        return partitions[int(_digit(topic), 16) % len(partitions)]
+
+    async def _join(self) -> None:
+        while True:
+            try:
+                await self.topology.detect()
+                break
+            except FAULTS as fault:
+                if describe(fault) != self._detect_fault:
+                    self._detect_fault = describe(fault)
+                    log.warning("%s", self.fault)
+                await asyncio.sleep(0.2)
+        self._partitions = [
+            Partition(self, tag) for tag in _tags(CLUSTER_PARTITIONS if self.topology.is_cluster else 1)
+        ]
+        for partition in self._partitions:
+            self.role.joined(partition)
+            for line in partition.lines:
+                self._connections.start(line.run())
+            self._beats.start(partition.beat())
+            if self.topology.service:
+                self._beats.start(partition.follow_sentinel())
+        await self.was_ready.wait()
+        with suppress(Unavailable):
+            info = await self._partitions[0].link.call("INFO", "memory")
+            if b"maxmemory_policy:noeviction" not in info and b"maxmemory:0\r" not in info:
+                log.warning("Redis may evict running answers when it is full. Set its maxmemory-policy to noeviction.")
+
+    async def _leave(self, partition: Partition) -> None:
+        with suppress(Unavailable):
+            while await partition.run("leave", self.member):
+                pass
+
+
+def _tags(count: int) -> list[str]:
+    """Hash tags whose slots lie in equal parts of the range, so that a Cluster's nodes get equal shares."""
+    return [
+        next(str(n) for n in itertools.count() if key_slot(b"%d" % n) * count // 16384 == part) for part in range(count)
+    ]
