@@ -1,0 +1,1 @@
+"""Workers claim tasks, call upstreams and append what they stream to Redis."""
