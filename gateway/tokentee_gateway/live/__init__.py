@@ -1,0 +1,1 @@
+"""A token's way through the gateway: notice → hub → feed → audience → outlets. A late viewer reads the log."""

@@ -1,0 +1,87 @@
+"""Checks a submit and stores it. Every route that creates a task goes through here."""
+
+import re
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from tokentee.errors import ApiError
+from tokentee.overrides import override
+from tokentee.store import tasks
+from tokentee.upstream import Offer
+from tokentee_gateway import metrics
+from tokentee_gateway.http import Call, checked_name
+
+_SEGMENT = re.compile(r"(?!\.+\Z)[A-Za-z0-9._:@~-]{1,256}")
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+class NewTask(Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
+    request: dict[str, Any]
+    msg_id: str | None = None
+    step: Annotated[int, Meta(ge=0, le=9999)] = 0
+    channel: str | None = None
+    upstream: str = "default"
+    params: dict[str, str] = {}
+    metadata: Any = None
+    cancel_if_unwatched_for: Annotated[float, Meta(gt=0, le=86400)] | None = None
+
+
+def _invalid(message: str) -> ApiError:
+    return ApiError(422, "invalid_request", message)
+
+
+async def offer_of(call: Call, upstream: str) -> Offer | None:
+    """None for `default` while no worker has announced it."""
+    offer = await call.hub.offers.get(upstream)
+    if offer is None and upstream != "default":
+        message = f"No worker has announced an upstream named {upstream[:64]!r}. Add it to a worker's tokentee.toml."
+        raise ApiError(422, "unknown_upstream", message)
+    return offer
+
+
+async def submit(call: Call, new: NewTask) -> tuple[tasks.Submission, tasks.Receipt]:
+    for field, name in (("msgId", new.msg_id), ("channel", new.channel)):
+        if name is not None:
+            checked_name(field, name)
+    call.access.require_channel("submit", new.channel)
+    request = override(new.request, call.access.overrides)
+    offer = await offer_of(call, new.upstream)
+    _check_params(new.params, offer)
+    if not offer or offer.kind != "sse":
+        _check_one_choice(request)
+    traceparent = call.request.headers.get("traceparent", "")
+    submission = tasks.Submission(
+        tenant=call.access.tenant,
+        request=request,
+        upstream=new.upstream,
+        msg_id=new.msg_id,
+        step=new.step,
+        channel=new.channel,
+        params=new.params,
+        metadata=new.metadata,
+        cancel_if_unwatched_for=new.cancel_if_unwatched_for,
+        traceparent=traceparent if _TRACEPARENT.fullmatch(traceparent) else None,
+        by_token=call.access.token is not None,
+    )
+    receipt = await tasks.submit(call.store, submission)
+    if receipt.is_new:
+        metrics.SUBMITS.labels(call.access.tenant, new.upstream).inc()
+    return submission, receipt
+
+
+def _check_params(params: dict[str, str], offer: Offer | None) -> None:
+    if offer and params.keys() != set(offer.params):
+        raise _invalid(f"params must hold exactly the placeholders in this upstream's URL: {offer.params}.")
+    for name, value in params.items():
+        if not _SEGMENT.fullmatch(value):
+            raise _invalid(f"params.{name[:64]} must be one path segment: letters, digits and . _ : @ ~ -")
+
+
+def _check_one_choice(request: dict[str, Any]) -> None:
+    counts = [request.get("n")]
+    for name in ("generationConfig", "generation_config"):
+        if isinstance(config := request.get(name), dict):
+            counts += [config.get("candidateCount"), config.get("candidate_count")]
+    if any(count not in (None, 1) for count in counts):
+        raise _invalid("A task has one answer. Leave out n or candidateCount, and submit a task for each choice.")
