@@ -1,0 +1,3 @@
+from tokentee_cli.main import main
+
+main()

@@ -1,0 +1,5 @@
+"""`tokentee doctor`."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,25 @@
+"""Lists the commands. Each imports what it needs when it runs, so that all of them start quickly."""
+
+import sys
+
+import typer
+
+from tokentee.errors import SettingsError
+from tokentee_cli import admin, doctor, roles, terminal
+
+app = typer.Typer(
+    help="tee for LLM tokens: one answer, any number of viewers, with resume and a stop that reaches the model.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # They would print local variables, keys among them.
+)
+for module in (roles, terminal, doctor, admin):
+    app.add_typer(module.commands)
+
+
+def main() -> None:
+    try:
+        app()
+    except SettingsError as error:
+        print(f"tokentee: {error}", file=sys.stderr)
+        sys.exit(2)

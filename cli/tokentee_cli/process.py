@@ -1,0 +1,39 @@
+"""Sets a process up for serving: logs, limits, the event loop and signals."""
+
+import asyncio
+import gc
+import resource
+import signal
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import uvloop
+
+from tokentee.logs import configure_logs
+from tokentee.settings import Settings
+
+
+def run(settings: Settings, main: Callable[[asyncio.Event, asyncio.Event], Awaitable[None]]) -> None:
+    """`main` gets two events: `stop`, and `hurry`, which Ctrl-C or a second signal sets as well."""
+    configure_logs(settings.log_level)
+    # Every viewer and every upstream call is a file, and the usual soft limit is 1,024.
+    with suppress(ValueError, OSError):
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (10240 if hard == resource.RLIM_INFINITY else hard, hard))
+    # A full collection walks every open stream and holds up all tokens meanwhile, so it should be rare.
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 20)
+
+    async def with_signals() -> None:
+        stop, hurry = asyncio.Event(), asyncio.Event()
+
+        def on_signal(number: int) -> None:
+            if stop.is_set() or number == signal.SIGINT:
+                hurry.set()
+            stop.set()
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+        await main(stop, hurry)
+
+    uvloop.run(with_signals())
