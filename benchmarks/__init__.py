@@ -1,0 +1,1 @@
+"""Benchmarks of real processes on loopback. `python -m benchmarks --help` lists them."""
