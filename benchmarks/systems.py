@@ -1,0 +1,111 @@
+"""The systems under test, each as real processes behind one small interface."""
+
+import asyncio
+import importlib.util
+import sys
+import tempfile
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from benchmarks.meters import Meter
+from benchmarks.model import Model
+from benchmarks.viewer import Viewer
+from tests.support.api import new_session
+from tests.support.processes import ROOT, Process, free_port, until
+from tests.support.redis import RedisServer
+from tests.support.stack import Stack
+
+
+class System:
+    """A subclass has `start`, which sets `port`, and `ask`, which gives an answer whose events are at its `path`."""
+
+    installed = True
+
+    async def __aenter__(self):
+        async with AsyncExitStack() as self.exits:
+            self.folder = Path(self.exits.enter_context(tempfile.TemporaryDirectory(prefix="tokentee-bench-")))
+            self.model = await self.exits.enter_async_context(Model())
+            self.session = await self.exits.enter_async_context(new_session())
+            self.processes = []
+            await self.start()
+            self.meter = Meter(*self.processes)
+            self.exits = self.exits.pop_all()
+        return self
+
+    async def __aexit__(self, *_):
+        await self.exits.aclose()
+
+    def own(self, process):
+        """Counts what it uses as the system's, and kills it at the end."""
+        self.processes.append(process)
+        self.exits.callback(process.kill)
+        return process
+
+    def viewer(self, *answers):
+        """One that is closed at the end."""
+        viewer = Viewer(*answers)
+        self.exits.callback(viewer.close)
+        return viewer
+
+    async def watch(self, answer):
+        return await self.viewer(answer).open(self.port, answer.path)
+
+
+class Tokentee(System):
+    """On default settings, except that a worker may run more tasks. Keyword arguments are those of Stack."""
+
+    def __init__(self, **options):
+        self._options = {"worker_concurrency": 10_000} | options
+
+    async def start(self):
+        options = self._options | {"redis_url": await self._start_redis(), "upstream_url": self.model.url}
+        self.stack = await self.exits.enter_async_context(Stack(self.folder, **options))
+        self.processes += self.stack.gateways + self.stack.workers
+        self.api, self.port = self.stack.api, self.stack.gateways[0].port
+
+    async def _start_redis(self):
+        self.redis = await self.own(RedisServer(self.folder)).listening()
+        return self.redis.url
+
+    async def ask(self, script=None, **fields):
+        return await self.submit(self.model.answer(script), **fields)
+
+    async def submit(self, answer, size=0, **fields):
+        """Returns once the model has the request."""
+        answer.task = await self.api.submit(answer.request(size), msgId=answer.name, **fields)
+        answer.path = answer.task["eventsUrl"]
+        await answer.asked
+        return answer
+
+    async def submit_and_watch(self, answer, size=0):
+        """In one request. The caller closes the viewer."""
+        return await Viewer(answer).open(self.port, "/v1/tasks", {"request": answer.request(size)})
+
+
+class TokenteeOnCluster(Tokentee):
+    async def _start_redis(self):
+        nodes = [self.own(RedisServer(self.folder, "--cluster-enabled", "yes")) for _ in range(3)]
+        await asyncio.gather(*(node.listening() for node in nodes))
+        for number, node in enumerate(nodes):
+            node.client.execute_command("CLUSTER", "ADDSLOTSRANGE", number * 16384 // 3, (number + 1) * 16384 // 3 - 1)
+            node.client.execute_command("CLUSTER", "MEET", "127.0.0.1", nodes[0].port)
+        await until(lambda: all("cluster_state:ok" in node.client.execute_command("CLUSTER", "INFO") for node in nodes))
+        return nodes[0].url
+
+
+class Relay(System):
+    installed = importlib.util.find_spec("sse_starlette") is not None
+
+    async def start(self):
+        self.port = free_port()
+        redis = await self.own(RedisServer(self.folder)).listening()
+        command = [sys.executable, "-m", "benchmarks.relay", self.port, redis.url, self.model.url]
+        await self.own(Process(command, self.folder, {"PYTHONPATH": str(ROOT)}, self.port)).listening()
+
+    async def ask(self, script=None):
+        answer = self.model.answer(script)
+        answer.path = f"/{answer.name}"
+        url = f"http://127.0.0.1:{self.port}{answer.path}"
+        async with self.session.post(url, json=answer.request(), raise_for_status=True):
+            await answer.asked
+        return answer
