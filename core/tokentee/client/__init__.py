@@ -1,0 +1,44 @@
+"""The Python client. docs/python-client.md is its manual."""
+
+from tokentee.client.asynchronous import AsyncClient
+from tokentee.client.blocking import Client
+from tokentee.client.bubbles import Bubble, Bubbles
+from tokentee.client.events import (
+    Data,
+    Delta,
+    Done,
+    Event,
+    Queued,
+    Reasoning,
+    Snapshot,
+    Source,
+    Start,
+    ToolCallPiece,
+)
+from tokentee.client.replies import Activity, TaskSummary, Token
+from tokentee.client.retry import Unreachable
+from tokentee.errors import ApiError
+from tokentee.message import Task
+
+__all__ = [
+    "Activity",
+    "ApiError",
+    "AsyncClient",
+    "Bubble",
+    "Bubbles",
+    "Client",
+    "Data",
+    "Delta",
+    "Done",
+    "Event",
+    "Queued",
+    "Reasoning",
+    "Snapshot",
+    "Source",
+    "Start",
+    "Task",
+    "TaskSummary",
+    "Token",
+    "ToolCallPiece",
+    "Unreachable",
+]

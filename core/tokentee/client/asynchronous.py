@@ -1,0 +1,179 @@
+"""The client. blocking.py runs this same class on a thread."""
+
+import asyncio
+import os
+import secrets
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from types import NoneType
+from typing import Any, Literal, Self, TypeVar
+
+from tokentee.client.bubbles import Bubble, Bubbles
+from tokentee.client.events import Event
+from tokentee.client.replies import Activity, Page, Summaries, TaskSummary, Token
+from tokentee.client.transport import Transport, segment
+from tokentee.message import Task
+
+T = TypeVar("T")
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+TIMEOUT = 40.0
+"""More than two of the gateway's heartbeats."""
+RETRY_FOR = 60.0
+
+
+class AsyncClient:
+    """`url` and `api_key` default to TOKENTEE_URL and TOKENTEE_API_KEY.
+
+    `timeout` is the longest that one try of a call may take, and that a stream may go without a heartbeat.
+    `retry_for` is how long an outage may last before its error is raised. Both are in seconds.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        timeout: float = TIMEOUT,
+        retry_for: float = RETRY_FOR,
+    ) -> None:
+        url = url or os.environ.get("TOKENTEE_URL", "").strip() or DEFAULT_URL
+        api_key = os.environ.get("TOKENTEE_API_KEY", "").strip() if api_key is None else api_key
+        self._http = Transport(url, api_key, timeout, retry_for)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Tasks go on running."""
+        await self._http.close()
+
+    async def submit(
+        self,
+        request: Mapping[str, Any],
+        *,
+        msg_id: str | None = None,
+        step: int = 0,
+        channel: str | None = None,
+        upstream: str = "default",
+        params: Mapping[str, str] | None = None,
+        metadata: Any = None,
+        cancel_if_unwatched_for: float | None = None,
+    ) -> Task:
+        """Starts a task. `request` is the upstream's own request body."""
+        body = _given(
+            request=dict(request),
+            # With a msgId, a submit that is sent again finds the task that it made before.
+            msgId=secrets.token_hex(12) if msg_id is None else msg_id,
+            step=step,
+            channel=channel,
+            upstream=upstream,
+            params=dict(params or {}),
+            metadata=metadata,
+            cancelIfUnwatchedFor=cancel_if_unwatched_for,
+        )
+        return await self._http.call("POST", "/v1/tasks", Task, body)
+
+    async def get(self, task: Task | str) -> Task:
+        """The task as it is now, with its text so far."""
+        return await self._http.call("GET", _task_path(task), Task)
+
+    async def wait(self, task: Task | str, *, timeout: float | None = None) -> Task:
+        """The finished task, whatever its status. A TimeoutError leaves it running."""
+        async with asyncio.timeout(timeout):
+            async for _ in self._task_batches(task, None):
+                pass
+            return await self.get(task)
+
+    def stream(self, task: Task | str, *, after: str | None = None) -> AsyncGenerator[Event]:
+        """A task's events up to `Done`, from the start or after the event with that id."""
+        return _flat(self._task_batches(task, after))
+
+    def watch(self, channel: str, *, msg_id: str | None = None, after: str | None = None) -> AsyncGenerator[Event]:
+        """The events of a channel's tasks, or of one bubble's, without end."""
+        return _flat(self._channel_batches(channel, msg_id, after))
+
+    def bubbles(self, channel: str, *, msg_id: str | None = None) -> AsyncGenerator[Bubble]:
+        """The whole state of each bubble in a channel, whenever it changes, without end."""
+        return _flat(self._bubble_batches(channel, msg_id))
+
+    async def cancel(self, task: Task | str) -> Task:
+        """Stops a task and closes its upstream call. A finished task stays as it is."""
+        return await self._http.call("POST", _task_path(task) + "/cancel", Task)
+
+    async def cancel_message(self, channel: str, msg_id: str) -> list[Task]:
+        """Stops every step of a bubble, also those submitted in the next ten minutes."""
+        path = f"{_channel_path(channel)}/messages/{segment(msg_id)}/cancel"
+        return (await self._http.call("POST", path, Page)).tasks
+
+    async def delete(self, task: Task | str) -> None:
+        """Cancels a task and erases everything stored about it."""
+        await self._http.call("DELETE", _task_path(task), NoneType)
+
+    async def tasks(self, channel: str) -> list[Task]:
+        """All of a channel's tasks, oldest first."""
+        found: list[Task] = []
+        after = None
+        while True:
+            page = await self._http.call("GET", _channel_path(channel), Page, query={"after": after})
+            found += page.tasks
+            if (after := page.next) is None:
+                return found
+
+    async def mint_token(
+        self,
+        *,
+        channel: str | None = None,
+        task_id: str | None = None,
+        scopes: Sequence[Literal["read", "cancel", "submit"]],
+        ttl: int | None = None,
+        upstreams: Sequence[str] | None = None,
+        overrides: Mapping[str, Any] | None = None,
+    ) -> Token:
+        """A token for one channel or one task, to hand to a browser or an app."""
+        body = _given(channel=channel, taskId=task_id, scopes=scopes, ttl=ttl, upstreams=upstreams, overrides=overrides)
+        return await self._http.call("POST", "/v1/tokens", Token, body)
+
+    async def activity(self) -> Activity:
+        """The workers and upstreams, and how many of this tenant's tasks are queued and running."""
+        return await self._http.call("GET", "/v1/activity", Activity)
+
+    async def recent_tasks(self) -> list[TaskSummary]:
+        """This tenant's latest tasks, newest first."""
+        return (await self._http.call("GET", "/v1/tasks", Summaries)).tasks
+
+    # Streams come in batches, so that the blocking client changes threads once a read and not once an event.
+
+    def _task_batches(self, task: Task | str, after: str | None) -> AsyncGenerator[list[Event]]:
+        return self._http.batches(_task_path(task) + "/events", after, until_done=True)
+
+    def _channel_batches(self, channel: str, msg_id: str | None, after: str | None) -> AsyncGenerator[list[Event]]:
+        return self._http.batches(_channel_path(channel) + "/events", after, until_done=False, query={"msgId": msg_id})
+
+    async def _bubble_batches(self, channel: str, msg_id: str | None) -> AsyncGenerator[list[Bubble]]:
+        bubbles = Bubbles()
+        async with aclosing(self._channel_batches(channel, msg_id, None)) as batches:
+            async for events in batches:
+                yield bubbles.apply(events)
+
+
+async def _flat(batches: AsyncGenerator[list[T]]) -> AsyncGenerator[T]:
+    async with aclosing(batches):
+        async for batch in batches:
+            for item in batch:
+                yield item
+
+
+def _given(**fields: object) -> dict[str, object]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _task_path(task: Task | str) -> str:
+    return "/v1/tasks/" + segment(task if isinstance(task, str) else task.task_id)
+
+
+def _channel_path(channel: str) -> str:
+    return "/v1/channels/" + segment(channel)
