@@ -1,5 +1,120 @@
-"""What `tokentee doctor` asks of a gateway."""
+"""What `tokentee doctor` asks of a gateway: a stream that calls no model, and the state of Redis and the workers."""
 
-from tokentee_gateway.http import Endpoint
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
 
-ENDPOINTS: list[Endpoint] = []
+from msgspec import Struct
+from starlette.responses import StreamingResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from tokentee.background import wait_for_event
+from tokentee.entries import to_json
+from tokentee.errors import ApiError, Unavailable
+from tokentee.store.overview import overview
+from tokentee.store.servers import Server, primaries
+from tokentee_gateway.formats.native import Sse
+from tokentee_gateway.http import Call, Endpoint, json_response
+from tokentee_gateway.live.hub import Hub
+from tokentee_gateway.live.viewer import _UNBUFFERED
+
+LONGEST = 600
+TICK_AFTER = 0.2
+
+
+class Start(Struct, tag="start", rename="camel"):
+    """The request as it reached the gateway."""
+
+    seconds: int
+    has_query: bool
+    last_event_id: str | None
+    heartbeat: float
+
+
+class Tick(Struct, tag="tick"):
+    """A write of its own, since a proxy may pass the first one on with the headers and hold back the rest."""
+
+
+class Done(Struct, tag="done"):
+    interrupted: bool
+    """The gateway is shutting down."""
+
+
+class Served(Struct):
+    workers: int
+    queued: int
+
+
+class System(Struct, rename="camel"):
+    redis_fault: str | None
+    redis: list[Server] = []
+    upstreams: dict[str, Served] = {}
+
+
+class _Probe:
+    """`start`, `tick`, then only heartbeats for as long as asked, then `done`."""
+
+    def __init__(self, hub: Hub, start: Start) -> None:
+        self._hub = hub
+        self._start = start
+        self._ending = asyncio.Event()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        body = () if scope["method"] == "HEAD" else self._events()
+        self._hub.enders[self._ending.set] = None
+        try:
+            await StreamingResponse(body, headers=Sse.headers | _UNBUFFERED)(scope, receive, send)
+        finally:
+            del self._hub.enders[self._ending.set]
+
+    async def _events(self) -> AsyncIterator[bytes]:
+        start = self._start
+        yield _encode(1, start)
+        await asyncio.sleep(TICK_AFTER if start.seconds else 0)
+        yield _encode(2, Tick())
+        deadline = time.monotonic() + start.seconds
+        while (left := deadline - time.monotonic()) > 0:
+            if await wait_for_event(self._ending, min(left, start.heartbeat)):
+                break
+            if left > start.heartbeat:
+                yield Sse.heartbeat
+        yield _encode(3, Done(self._ending.is_set()))
+
+
+def _encode(number: int, event: Struct) -> bytes:
+    return b"id: %d\ndata: %b\n\n" % (number, to_json(event))
+
+
+async def stream(call: Call) -> ASGIApp:
+    call.access.require_key()
+    query, headers = call.request.query_params, call.request.headers
+    seconds = query.get("seconds", "0")
+    if seconds not in map(str, range(LONGEST + 1)):
+        raise ApiError(422, "invalid_request", f"seconds must be a whole number from 0 to {LONGEST}.")
+    return _Probe(call.hub, Start(int(seconds), bool(query), headers.get("last-event-id"), call.settings.heartbeat))
+
+
+async def system(call: Call) -> ASGIApp:
+    """Answers also while Redis is away, with as much as is known."""
+    call.access.require_key()
+    found = System(call.store.fault)
+    with suppress(Unavailable):  # An ACL may refuse INFO.
+        found.redis = await primaries(call.store)
+    try:
+        state, announced = await overview(call.store, call.access.tenant), await call.hub.offers.all()
+    except Unavailable as error:
+        found.redis_fault = error.message
+    else:
+        found.upstreams = {
+            name: Served(sum(name in worker.offers for worker in state.workers), queue.depth)
+            for name, queue in state.queues.items()
+            if name in announced or queue.depth
+        }
+    return json_response(found)
+
+
+ENDPOINTS: list[Endpoint] = [
+    ("GET", "/v1/probe", stream),
+    ("GET", "/v1/probe/system", system),
+]
