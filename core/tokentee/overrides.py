@@ -1,16 +1,75 @@
-"""Applies an operator's defaults and overrides to a request."""
+"""Applies defaults and overrides to a request.
+
+Servers take one setting under several spellings and names. Whichever side wins must win under all of them.
+"""
 
 from typing import Any
 
+_LONGEST_NAME = 256
+
+
+def fold(name: str) -> str:
+    """Go servers such as Ollama ignore case, also beyond ASCII, and Gemini takes snake_case as well as camelCase."""
+    if len(name) > _LONGEST_NAME:
+        return name
+    return name.upper().casefold().replace("\N{COMBINING DOT ABOVE}", "").replace("_", "").replace("-", "")
+
+
+_OUTPUT_LIMITS = frozenset(
+    map(fold, ("max_completion_tokens", "max_output_tokens", "max_new_tokens", "n_predict", "num_predict"))
+)
+_MODEL_CHOOSERS = frozenset(
+    map(
+        fold,
+        (
+            *("models", "model_list", "model_id", "deployment", "deployment_id", "engine"),
+            *("fallbacks", "context_window_fallbacks", "content_policy_fallbacks"),
+        ),
+    )
+)
+"""They can send a call to another model than `model`, in OpenRouter, LiteLLM or a URL."""
+
+
+def _setting(name: str) -> str:
+    folded = fold(name)
+    return "maxtokens" if folded in _OUTPUT_LIMITS else folded
+
 
 def merge(base: dict[str, Any], top: dict[str, Any]) -> dict[str, Any]:
-    """Objects merge key by key; anything else in `top` replaces what `base` has."""
-    merged = dict(base)
-    for key, value in top.items():
-        below = merged.get(key)
-        merged[key] = merge(below, value) if isinstance(below, dict) and isinstance(value, dict) else value
+    """Objects merge key by key; anything else in `top` replaces what `base` has, under whatever name."""
+    if not base or not top:
+        return top or base
+    replaced = {_setting(name) for name in top}
+    merged: dict[str, Any] = {}
+    below: dict[str, dict[str, Any]] = {}
+    for name, value in base.items():
+        if (setting := _setting(name)) not in replaced:
+            merged[name] = value
+        elif isinstance(value, dict):
+            below[setting] = value
+    for name, value in top.items():
+        merged[name] = merge(below.get(_setting(name), {}), value) if isinstance(value, dict) else value
     return merged
 
 
 def override(request: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    return merge(request, overrides)
+    """Like `merge`, and drops what else in the request could undo an override."""
+    if not overrides:
+        return request
+    settings = {_setting(name) for name in overrides}
+    rivals = _MODEL_CHOOSERS if "model" in settings else frozenset()
+    kept: dict[str, Any] = {}
+    for name, value in request.items():
+        if (folded := fold(name)) == "extrabody" and isinstance(value, dict):  # LiteLLM lays it over the request.
+            kept[name] = {key: value[key] for key in value if _setting(key) not in settings and fold(key) not in rivals}
+        elif folded not in rivals:
+            kept[name] = value
+    return merge(kept, overrides)
+
+
+def override_params(params: dict[str, str], overrides: dict[str, Any]) -> dict[str, str]:
+    """A placeholder in an upstream's URL that is named like an override, such as {model}, takes its value."""
+    forced = {fold(name): str(value) for name, value in overrides.items() if isinstance(value, str | int)}
+    if "model" in forced:
+        forced = dict.fromkeys(_MODEL_CHOOSERS, forced["model"]) | forced
+    return {name: forced.get(fold(name), value) for name, value in params.items()}

@@ -1,27 +1,33 @@
 """The ASGI app."""
 
-import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
+from tokentee.background import Background
 from tokentee.errors import ApiError
+from tokentee.monitoring import require_metrics_key
 from tokentee.settings import Settings, load_settings
+from tokentee_gateway import metrics
 from tokentee_gateway.access import Gate
 from tokentee_gateway.http import Call, Handler, error_response, json_response
 from tokentee_gateway.live.hub import Hub
-from tokentee_gateway.routes import activity, ai_sdk, channels, console, openai, probe, tasks
+from tokentee_gateway.origins import OriginGuard, Origins
+from tokentee_gateway.routes import activity, ai_sdk, channels, console, openai, probe, tasks, tokens
+from tokentee_gateway.webhooks import expect_webhooks
 
-log = logging.getLogger(__name__)
-
-ENDPOINTS = [endpoint for module in (tasks, channels, openai, ai_sdk, activity, probe) for endpoint in module.ENDPOINTS]
+ENDPOINTS = [
+    endpoint for module in (tasks, channels, tokens, openai, ai_sdk, activity, probe) for endpoint in module.ENDPOINTS
+]
 
 
 class _Resource:
@@ -38,6 +44,7 @@ class _Resource:
             response = await handler(Call(Request(scope, receive), self._hub, self._gate))
             await response(scope, receive, send)
         except ApiError as error:
+            metrics.REFUSALS.labels(error.code).inc()
             await error_response(error)(scope, receive, send)
 
 
@@ -47,7 +54,8 @@ class Gateway(Starlette):
     def __init__(self, settings: Settings | None = None) -> None:
         settings = settings or load_settings()
         self.hub = Hub(settings)
-        gate = Gate(settings)
+        self._background = Background()
+        gate = Gate(settings, self.hub.store)
         paths: defaultdict[str, dict[str, Handler]] = defaultdict(dict)
         for method, path, handler in ENDPOINTS:
             paths[path][method] = handler
@@ -59,8 +67,10 @@ class Gateway(Starlette):
                 ),
                 Route("/healthz", self._alive),
                 Route("/readyz", self._ready),
+                Route("/metrics", self._metrics),
                 *console.ROUTES,
             ],
+            middleware=[Middleware(OriginGuard, Origins(settings))],
             exception_handlers={HTTPException: _no_route},
             lifespan=_lifespan,
         )
@@ -68,9 +78,12 @@ class Gateway(Starlette):
 
     async def __aenter__(self) -> "Gateway":
         await self.hub.__aenter__()
+        if self.hub.settings.webhooks:
+            self._background.start(expect_webhooks(self.hub.store))
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self._background.close()
         await self.hub.__aexit__()
 
     async def _alive(self, request: Request) -> Response:
@@ -82,6 +95,13 @@ class Gateway(Starlette):
         if fault := self.hub.store.fault:
             return error_response(ApiError(503, "redis_unavailable", fault, 1))
         return json_response({"status": "ready"})
+
+    async def _metrics(self, request: Request) -> Response:
+        try:
+            require_metrics_key(self.hub.settings, request.headers.get("authorization", ""))
+        except ApiError as error:
+            return error_response(error)
+        return Response(await metrics.scrape(self.hub.store), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @asynccontextmanager

@@ -1,22 +1,22 @@
 """What every route shares: reading a request, and answering in JSON."""
 
-import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 
-import msgspec
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from tokentee.entries import to_json
 from tokentee.errors import ApiError, task_not_found
+from tokentee.events import Error
 from tokentee.message import Task
 from tokentee.settings import Settings
 from tokentee.store.partitions import Store
 from tokentee.store.reading import TASK_ID
 from tokentee_gateway.access import Access, Gate
+from tokentee_gateway.body import read_json
 from tokentee_gateway.live.hub import Hub
 
 T = TypeVar("T")
@@ -53,29 +53,17 @@ class Call:
         return checked_name(parameter, self.request.path_params[parameter])
 
     def shown(self, task: Task) -> Task:
+        """With its eventsUrl. A token that may only submit or cancel learns the task's state, not its content."""
+        if not self.access.may("read"):
+            task.text = task.reasoning = ""
+            task.tool_calls, task.sources, task.data = [], [], []
+            task.metadata = task.provider_data = task.usage = None
+            task.error = task.error and Error(task.error.code, "A token with the read scope can see the message.")
         task.events_url = self.gate.events_url(self.request, self.access, task.task_id)
         return task
 
     async def body(self, kind: type[T]) -> T:
-        limit = self.settings.max_body_bytes
-        too_large = ApiError(413, "body_too_large", f"The body is larger than {limit} bytes (max_body_bytes).")
-        if int(self.request.headers.get("content-length", 0)) > limit:
-            raise too_large
-        data = bytearray()
-        try:
-            async with asyncio.timeout(self.settings.body_timeout):
-                async for piece in self.request.stream():
-                    data += piece
-                    if len(data) > limit:
-                        raise too_large
-        except (TimeoutError, ClientDisconnect):
-            raise ApiError(408, "body_timeout", "The body did not arrive in time (body_timeout).") from None
-        try:
-            return msgspec.json.decode(data, type=kind)
-        except msgspec.ValidationError as error:
-            raise ApiError(422, "invalid_request", str(error)) from None
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            raise ApiError(400, "invalid_json", f"The body is not valid JSON: {error}") from None
+        return await read_json(self.request, self.settings, kind)
 
 
 Handler = Callable[[Call], Awaitable[ASGIApp]]
@@ -96,4 +84,8 @@ def json_response(value: Any, status: int = 200, headers: Mapping[str, str] | No
 
 def error_response(error: ApiError) -> Response:
     headers = {"retry-after": str(error.retry_after)} if error.retry_after else {}
+    if error.status == 401:
+        headers["www-authenticate"] = "Bearer"
+    if error.status == 408:
+        headers["connection"] = "close"
     return json_response({"error": {"code": error.code, "message": error.message}}, error.status, headers)

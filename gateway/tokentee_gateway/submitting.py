@@ -5,12 +5,16 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from tokentee.entries import to_json
 from tokentee.errors import ApiError
-from tokentee.overrides import override
+from tokentee.overrides import fold, override, override_params
 from tokentee.store import tasks
 from tokentee.upstream import Offer
 from tokentee_gateway import metrics
 from tokentee_gateway.http import Call, checked_name
+
+MOST_METADATA_BYTES = 1 << 16
+"""Every viewer gets it, and again in every snapshot."""
 
 _SEGMENT = re.compile(r"(?!\.+\Z)[A-Za-z0-9._:@~-]{1,256}")
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
@@ -33,6 +37,8 @@ def _invalid(message: str) -> ApiError:
 
 async def offer_of(call: Call, upstream: str) -> Offer | None:
     """None for `default` while no worker has announced it."""
+    if (allowed := call.access.upstreams) is not None and upstream not in allowed:
+        raise ApiError(403, "forbidden", f"This token may use only these upstreams: {allowed}.")
     offer = await call.hub.offers.get(upstream)
     if offer is None and upstream != "default":
         message = f"No worker has announced an upstream named {upstream[:64]!r}. Add it to a worker's tokentee.toml."
@@ -40,14 +46,20 @@ async def offer_of(call: Call, upstream: str) -> Offer | None:
     return offer
 
 
-async def submit(call: Call, new: NewTask) -> tuple[tasks.Submission, tasks.Receipt]:
+async def submit(call: Call, new: NewTask, *, will_read: bool = True) -> tuple[tasks.Submission, tasks.Receipt]:
+    """`will_read` says that the response carries the answer, which a token then needs the read scope for."""
     for field, name in (("msgId", new.msg_id), ("channel", new.channel)):
         if name is not None:
             checked_name(field, name)
     call.access.require_channel("submit", new.channel)
+    if will_read:
+        call.access.require_scope("read")
+    if new.metadata is not None and len(to_json(new.metadata)) > MOST_METADATA_BYTES:
+        raise ApiError(413, "metadata_too_large", f"metadata is larger than {MOST_METADATA_BYTES} bytes as JSON.")
     request = override(new.request, call.access.overrides)
+    params = new.params and override_params(new.params, call.access.overrides)
     offer = await offer_of(call, new.upstream)
-    _check_params(new.params, offer)
+    _check_params(params, offer)
     if not offer or offer.kind != "sse":
         _check_one_choice(request)
     traceparent = call.request.headers.get("traceparent", "")
@@ -58,7 +70,7 @@ async def submit(call: Call, new: NewTask) -> tuple[tasks.Submission, tasks.Rece
         msg_id=new.msg_id,
         step=new.step,
         channel=new.channel,
-        params=new.params,
+        params=params,
         metadata=new.metadata,
         cancel_if_unwatched_for=new.cancel_if_unwatched_for,
         traceparent=traceparent if _TRACEPARENT.fullmatch(traceparent) else None,
@@ -79,9 +91,11 @@ def _check_params(params: dict[str, str], offer: Offer | None) -> None:
 
 
 def _check_one_choice(request: dict[str, Any]) -> None:
-    counts = [request.get("n")]
-    for name in ("generationConfig", "generation_config"):
-        if isinstance(config := request.get(name), dict):
-            counts += [config.get("candidateCount"), config.get("candidate_count")]
+    counts = []
+    for name, value in request.items():
+        if (folded := fold(name)) == "n":
+            counts.append(value)
+        elif folded in ("generationconfig", "extrabody") and isinstance(value, dict):
+            counts += [value[key] for key in value if fold(key) in ("candidatecount", "n")]
     if any(count not in (None, 1) for count in counts):
         raise _invalid("A task has one answer. Leave out n or candidateCount, and submit a task for each choice.")

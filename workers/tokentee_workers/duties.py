@@ -19,9 +19,13 @@ HIDDEN_FOR = 15
 """From other workers. A try must end sooner."""
 
 
+class CallFailed(Exception):
+    """The call is worth another try. The message is logged."""
+
+
 class Lane(NamedTuple):
-    perform: Callable[[work.Duty], Awaitable[bool]]
-    """Returns False to be tried again."""
+    perform: Callable[[work.Duty], Awaitable[None]]
+    """Raises CallFailed to be tried again."""
     backoff: Sequence[float]
     """The wait after each failed try."""
 
@@ -50,9 +54,11 @@ class Duties:
         try:
             with suppress(Unavailable):
                 wait = None
-                if not await lane.perform(duty):
+                try:
+                    await lane.perform(duty)
+                except CallFailed as cause:
                     wait = lane.backoff[duty.tries - 1] if duty.tries <= len(lane.backoff) else None
-                    fields = {"duty": duty.lane, "id": duty.id, "try": duty.tries, "nextIn": wait}
+                    fields = {"duty": duty.lane, "id": duty.id, "cause": str(cause), "try": duty.tries, "nextIn": wait}
                     log.warning("a call failed" if wait else "giving up on a call", extra={"fields": fields})
                 await work.settle_duty(self._partition, duty, wait)
         finally:

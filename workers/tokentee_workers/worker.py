@@ -3,22 +3,25 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 
 import aiohttp
 import msgspec
 
 from tokentee.background import Background
-from tokentee.errors import SettingsError
+from tokentee.errors import ApiError, SettingsError
+from tokentee.overrides import override_params
 from tokentee.settings import Settings
 from tokentee.store.partitions import Partition, Store
 from tokentee.store.work import Claim, Duty, Profile
 from tokentee_workers import metrics
 from tokentee_workers.caller import Caller, new_session
-from tokentee_workers.duties import Duties, Lane
+from tokentee_workers.duties import CallFailed, Duties, Lane
 from tokentee_workers.journal import Journal
 from tokentee_workers.relay import Relay
 from tokentee_workers.shift import Shift, Slots
+from tokentee_workers.status import serving_status
 from tokentee_workers.tap import Pacer
 from tokentee_workers.webhooks import webhook_lanes
 
@@ -28,8 +31,9 @@ STOP_BACKOFF = (1, 2, 5, 15, 60, 300)
 HANDOVER = 2
 
 
-async def _stop(caller: Caller, duty: Duty) -> bool:
-    return await caller.stop(msgspec.json.decode(duty.payload))
+async def _stop(caller: Caller, duty: Duty) -> None:
+    if not await caller.stop(msgspec.json.decode(duty.payload)):
+        raise CallFailed("the upstream did not take the stop call")
 
 
 class Worker:
@@ -71,15 +75,24 @@ class Worker:
         self._shifts[partition].doubt()
 
     def _new_relay(self, claim: Claim, journal: Journal) -> Relay:
-        return Relay(claim, journal, self._callers[claim.job.about.upstream], self._pacer, self._settings)
+        caller = self._callers[claim.job.about.upstream]
+        if claim.job.params:
+            claim.job.params = override_params(claim.job.params, caller.upstream.overrides)
+        return Relay(claim, journal, caller, self._pacer, self._settings)
+
+    def why_not_ready(self) -> ApiError | None:
+        if self._slots.closed:
+            return ApiError(503, "shutting_down", "This worker is shutting down.")
+        return ApiError(503, "redis_unavailable", fault) if (fault := self.store.fault) else None
 
     async def run(self, stop: asyncio.Event, hurry: asyncio.Event, started: Callable[[], None] | None) -> None:
         """After `stop`, finishes its tasks until drain_timeout or `hurry`, then hands over the rest."""
         async with self.store:
             try:
-                started() if started else log.info(
-                    "worker started", extra={"fields": {"upstreams": list(self._callers)}}
-                )
+                if started:
+                    started()
+                else:
+                    log.info("worker started", extra={"fields": {"upstreams": list(self._callers)}})
                 await stop.wait()
                 self._slots.closed = True
                 for shift in self._shifts.values():
@@ -108,4 +121,6 @@ async def run_worker(
     started: Callable[[], None] | None = None,
 ) -> None:
     async with new_session() as session:
-        await Worker(settings, session).run(stop, hurry, started)
+        worker = Worker(settings, session)
+        async with serving_status(settings, worker.why_not_ready) if listen else nullcontext():
+            await worker.run(stop, hurry, started)

@@ -24,6 +24,7 @@ def format_of(call: Call, *, of_channel: bool = False) -> Format:
 
 
 def open_stream(call: Call, topic: str, format: Format, headers: Mapping[str, str] | None = None) -> Viewer:
+    call.access.require_scope("read")
     request = call.request
     last_id = request.headers.get("last-event-id") or request.query_params.get("lastEventId")
     return Viewer(call.hub, call.access, topic, format, parse_cursor(last_id if format.resumable else None), headers)

@@ -17,7 +17,8 @@ async def create(call: Call) -> ASGIApp:
     # What would refuse the stream is checked first, so that a refusal leaves no task behind.
     format = format_of(call)
     parse_cursor(call.request.headers.get("last-event-id") or call.request.query_params.get("lastEventId"))
-    new, receipt = await submit(call, await call.body(NewTask))
+    call.access.require_scope("submit")
+    new, receipt = await submit(call, await call.body(NewTask), will_read=wants_stream(call))
     headers = {"x-task-id": receipt.task_id}
     if wants_stream(call):
         return open_stream(call, receipt.task_id, format, headers)

@@ -1,0 +1,21 @@
+"""Who may read /metrics, on gateways and on workers."""
+
+import hmac
+
+from tokentee.errors import ApiError
+from tokentee.settings import Settings
+
+
+def bearer_of(authorization: str) -> str:
+    """The credential in an Authorization header, or nothing if it is of another scheme."""
+    scheme, _, credential = authorization.partition(" ")
+    return credential.strip() if scheme.lower() == "bearer" else ""
+
+
+def require_metrics_key(settings: Settings, authorization: str) -> None:
+    """Metrics name every tenant, so no tenant's key opens them."""
+    if settings.metrics_key:
+        if not hmac.compare_digest(bearer_of(authorization).encode(errors="replace"), settings.metrics_key.encode()):
+            raise ApiError(401, "unauthorized", "Send the metrics key as `Authorization: Bearer KEY`.")
+    elif settings.api_keys:
+        raise ApiError(401, "unauthorized", "With API keys set, /metrics is closed until TOKENTEE_METRICS_KEY is set.")

@@ -1,0 +1,69 @@
+"""Reads a JSON body within limits of size, time and shape."""
+
+import asyncio
+import codecs
+from array import array
+from itertools import accumulate
+from typing import TypeVar
+
+import msgspec
+from starlette.requests import ClientDisconnect, Request
+
+from tokentee.errors import ApiError
+from tokentee.settings import Settings
+
+T = TypeVar("T")
+
+MOST_VALUES = 250_000
+"""Decoded, a value takes up to thirty times the bytes that it took in the body."""
+DEEPEST = 128
+
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
+
+
+async def read_json(request: Request, settings: Settings, kind: type[T]) -> T:
+    data = (await _read(request, settings)).removeprefix(codecs.BOM_UTF8)
+    check_shape(data)
+    try:
+        return msgspec.json.decode(data, type=kind)
+    except msgspec.ValidationError as error:
+        raise ApiError(422, "invalid_request", str(error)[:300]) from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise ApiError(400, "invalid_json", f"The body is not valid JSON in UTF-8: {error}") from None
+
+
+async def _read(request: Request, settings: Settings) -> bytes:
+    limit = settings.max_body_bytes
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise _too_large(limit)
+    data = bytearray()
+    try:
+        async with asyncio.timeout(settings.body_timeout):
+            async for piece in request.stream():
+                data += piece
+                if len(data) > limit:
+                    raise _too_large(limit)
+    except (TimeoutError, ClientDisconnect):
+        raise ApiError(408, "body_timeout", "The body did not arrive in time (body_timeout).") from None
+    return bytes(data)
+
+
+def _too_large(limit: int) -> ApiError:
+    return ApiError(413, "body_too_large", f"The body is larger than {limit} bytes (max_body_bytes).")
+
+
+def check_shape(data: bytes) -> None:
+    """Judges JSON without decoding it. Every step is one pass in C, and what strings hold does not count."""
+    if len(data) < MOST_VALUES and data.count(b"[") + data.count(b"{") <= DEEPEST:
+        return
+    if b"\\" in data:
+        data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+    most_quotes = 4 * MOST_VALUES  # A value and its key.
+    parts = data.split(b'"', most_quotes + 1)
+    skeleton = b"".join(parts[::2])
+    brackets = skeleton.translate(_STEPS, _NOT_BRACKETS)
+    if len(parts) > most_quotes + 1 or max(skeleton.count(b","), len(brackets) // 2) > MOST_VALUES:
+        raise ApiError(413, "body_too_complex", f"The body holds more than {MOST_VALUES} JSON values.")
+    if max(accumulate(array("b", brackets)), default=0) > DEEPEST:
+        raise ApiError(413, "body_too_complex", f"The body is nested more than {DEEPEST} levels deep.")

@@ -1,0 +1,50 @@
+"""/v1/tokens"""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from starlette.types import ASGIApp
+
+from tokentee.errors import ApiError
+from tokentee.store.reading import TASK_ID
+from tokentee.store.tasks import timestamp
+from tokentee.tokens import Scope, expiry_after, mint_until
+from tokentee_gateway.http import Call, Endpoint, checked_name, json_response
+
+
+class NewToken(Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
+    scopes: Annotated[list[Scope], Meta(min_length=1)]
+    channel: str | None = None
+    task_id: str | None = None
+    ttl: Annotated[float, Meta(gt=0, le=30 * 86400)] = 3600
+    upstreams: list[str] | None = None
+    overrides: dict[str, Any] | None = None
+
+
+class Token(Struct, rename="camel"):
+    token: str
+    expires_at: str
+
+
+async def create(call: Call) -> ASGIApp:
+    access = call.access
+    access.require_key()
+    if access.key is None:
+        message = "This gateway has no API keys, so it needs no token and cannot sign one. `tokentee key` makes a key."
+        raise ApiError(403, "no_api_keys", message)
+    new = await call.body(NewToken)
+    if new.channel is not None:
+        checked_name("channel", new.channel)
+    if new.task_id is not None and not TASK_ID.fullmatch(new.task_id):
+        raise ApiError(422, "invalid_request", "taskId must be the id of a task.")
+    expires = expiry_after(new.ttl)
+    try:
+        token = mint_until(
+            access.key, access.tenant, expires, new.channel, new.task_id, new.scopes, new.upstreams, new.overrides
+        )
+    except ValueError as error:
+        raise ApiError(422, "invalid_request", f"{error}.") from None
+    return json_response(Token(token, timestamp(expires * 1_000_000)))
+
+
+ENDPOINTS: list[Endpoint] = [("POST", "/v1/tokens", create)]

@@ -1,0 +1,46 @@
+"""A worker's optional port: /healthz, /readyz and /metrics."""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from tokentee.errors import ApiError, SettingsError
+from tokentee.monitoring import require_metrics_key
+from tokentee.settings import Settings
+
+
+def _refusal(error: ApiError) -> web.Response:
+    return web.json_response({"error": {"code": error.code, "message": error.message}}, status=error.status)
+
+
+@asynccontextmanager
+async def serving_status(settings: Settings, why_not_ready: Callable[[], ApiError | None]) -> AsyncIterator[None]:
+    async def alive(request: web.Request) -> web.Response:
+        return web.json_response({"status": "alive"})
+
+    async def ready(request: web.Request) -> web.Response:
+        error = why_not_ready()
+        return _refusal(error) if error else web.json_response({"status": "ready"})
+
+    async def metrics(request: web.Request) -> web.Response:
+        try:
+            require_metrics_key(settings, request.headers.get("authorization", ""))
+        except ApiError as error:
+            return _refusal(error)
+        return web.Response(body=generate_latest(), headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    app = web.Application()
+    app.add_routes([web.get("/healthz", alive), web.get("/readyz", ready), web.get("/metrics", metrics)])
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, settings.host, settings.port).start()
+        except OSError as error:
+            where = f"{settings.host}:{settings.port}"
+            raise SettingsError(f"Cannot listen on {where}: {error.strerror}. Choose another --port.") from None
+        yield
+    finally:
+        await runner.cleanup()
