@@ -26,9 +26,8 @@ http {{
     server {{
         listen 127.0.0.1:{port} backlog=4096;
         nchan_message_buffer_length 10000;
-        {use_upstream}
-        location ~ ^/publish/(.+)$ {{ nchan_publisher; nchan_channel_id $1; }}
-        location ~ ^/events/(.+)$ {{ nchan_subscriber eventsource; nchan_channel_id $1; }}
+        location ~ ^/publish/(.+)$ {{ nchan_publisher; nchan_channel_id $1; {use_upstream} }}
+        location ~ ^/events/(.+)$ {{ nchan_subscriber eventsource; nchan_channel_id $1; {use_upstream} }}
     }}
 }}
 """
@@ -74,6 +73,8 @@ class Nchan(System):
         command = [NGINX, "-p", self.folder, "-c", config, "-e", "stderr"]
         await self.own(Process(command, self.folder, port=self.port)).listening()
         await until(self._takes_messages)
+        if self.in_redis:  # With `nchan_redis_pass` in the wrong block, Nchan silently stores in memory.
+            await until(redis.client.dbsize)
 
     async def _takes_messages(self):
         async with self.session.post(f"http://127.0.0.1:{self.port}/publish/ready", data="?") as response:
