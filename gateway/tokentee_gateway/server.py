@@ -35,7 +35,7 @@ class _SocketOutlet(Outlet):
         protocol.outlet = self
 
     def expect_end(self) -> None:
-        pass  # The transport takes the rest. `close` sees to it that a frozen client cannot keep that for ever.
+        pass  # What is left is below the high-water mark, and the transport sends it like any response.
 
     def close(self, *, abort: bool) -> None:
         protocol = self._protocol

@@ -55,13 +55,15 @@ class Shift:
         self.wake = asyncio.Event()
         self._doubtful = False
         background.start(self._flusher.run())
-        background.start(self._claim_forever())
+        self._claiming = background.start(self._claim_forever())
 
     def revoke(self, fence: bytes) -> None:
         if relay := self._relays.get(fence):
             relay.revoke()
 
     def revoke_all(self) -> None:
+        """The tasks pass to other workers when this one signs off."""
+        self._claiming.cancel()
         for relay in self._relays.values():
             relay.revoke()
 

@@ -33,6 +33,14 @@ class _Diverted(aiohttp.StreamReader):
         self._buffer.append(data)
         return False
 
+    def feed_eof(self) -> None:
+        super().feed_eof()
+        _taps[self].body_ended(None)
+
+    def set_exception(self, exc: BaseException, *cause: BaseException) -> None:
+        super().set_exception(exc, *cause)
+        _taps[self].body_ended(exc)
+
     def begin_http_chunk_receiving(self) -> None:
         pass
 
@@ -129,32 +137,25 @@ class Tap:
         self._buffer = content._buffer
         content.__class__ = _Diverted
         _taps[content] = self
-        # At the end of the body the connection goes back to the pool, and is no longer ours to pause.
-        content.on_eof(self._let_go)
-        body_ended = asyncio.ensure_future(self._body_ends())
         try:
-            if self._buffer:
-                self.arrived()
             if self._transport and not content.exception():
                 content._protocol.resume_reading()
+            if content.is_eof() or content.exception():
+                self.body_ended(content.exception())
+            elif self._buffer:
+                self.arrived()
             await self._ended
         finally:
-            body_ended.cancel()
-            self._held = False
-            self.wake()
-            self._let_go()
-            self._buffer.clear()
+            self.hold(False)
+            self._transport = None
+            self._buffer = deque()  # The pacer may still hold this tap, and must not take what comes later.
+            content._buffer.clear()
             content._size = 0
             content.__class__ = aiohttp.StreamReader
             del _taps[content]
 
-    async def _body_ends(self) -> None:
-        fault = self._content.exception()
-        try:
-            if not fault:
-                await self._content.wait_eof()
-        except Exception as error:
-            fault = error
+    def body_ended(self, fault: BaseException | None) -> None:
+        self._transport = None  # It has gone back to the pool, and is no longer ours to pause.
         self.drain(asyncio.get_running_loop().time())
         self._end(fault)
 
@@ -182,9 +183,6 @@ class Tap:
         """Pushes back on the upstream."""
         self._held = held
         self.rest() if held else self.wake()
-
-    def _let_go(self) -> None:
-        self._transport = None
 
     def _end(self, fault: BaseException | None) -> None:
         if not self._ended.done():

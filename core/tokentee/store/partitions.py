@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import logging
 import secrets
+import time
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -89,32 +90,44 @@ class Partition:
         )
         self.lines = (self.link, self._bulk, self._lane)
         self.fault: str | None = "not connected yet"
+        self._renewed_at = self._judges_from = 0.0
 
     async def run(self, script: str, *arguments: bytes | str | int, bulk: bool = False) -> Any:
         return await (self._bulk if bulk else self.link).call("EVALSHA", DIGESTS[script], *self._keys, *arguments)
 
     async def beat(self) -> None:
-        settings, role = self._store.settings, self._store.role
+        store = self._store
         await wait_for_event(self._lane.up, BEAT)
         while True:
             more, fault = False, None
             try:
-                more, taken, cancelled = await self.run(
-                    "beat", self.member, millis(settings.lease), millis(settings.orphan_timeout), role.profile()
-                )
-                TAKEOVERS.inc(taken)
-                CANCELS.labels("unwatched").inc(cancelled)
+                more = await self._renew_and_sweep()
                 for line in self.lines:
                     if not await wait_for_event(line.up, BEAT):
                         raise Unavailable(line.fault)
             except Unavailable as error:
                 fault = error.message
-            if fault != self.fault and (fault or self._store.was_ready.is_set()):
+            if fault != self.fault and (fault or store.was_ready.is_set()):
                 log.log(logging.WARNING if fault else logging.INFO, "%s", fault or "Redis is back")
             self.fault = fault
-            if not self._store.fault:
-                self._store.was_ready.set()
-            await asyncio.sleep(0 if more else min(BEAT, settings.lease / 12))
+            if not store.fault:
+                store.was_ready.set()
+            await asyncio.sleep(0 if more else min(BEAT, store.settings.lease / 12))
+
+    async def _renew_and_sweep(self) -> bool:
+        """Returns whether more sweeping is due."""
+        settings, now = self._store.settings, time.monotonic()
+        # Whatever kept this process from Redis may have kept others too, so they get a lease's time to come back.
+        if self._renewed_at and now - self._renewed_at > settings.lease / 2:
+            self._judges_from = now + settings.lease
+        times = millis(settings.lease), millis(settings.orphan_timeout)
+        more, taken, cancelled = await self.run(
+            "beat", self.member, *times, self._store.role.profile(), int(now >= self._judges_from)
+        )
+        self._renewed_at = now
+        TAKEOVERS.inc(taken)
+        CANCELS.labels("unwatched").inc(cancelled)
+        return bool(more)
 
     async def follow_sentinel(self) -> None:
         """A demoted primary goes on taking writes until Sentinel gets round to telling it."""

@@ -92,7 +92,6 @@ class Viewer:
     async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         found = await self._plan()
         if found is None:
-            self._complete = True
             raise task_not_found()
         if (
             self._feed.is_task

@@ -1,5 +1,6 @@
 -- Renews a process's lease, and does the sweeping that is due.
--- ARGV: member, lease, how long a dead worker's tasks wait for another worker, and a worker's profile as JSON.
+-- ARGV: member, lease, how long a dead worker's tasks wait for another worker, a worker's profile as JSON, and "1"
+-- if this process has been in touch with Redis for long enough to judge others.
 -- Returns {1 if more sweeping is due, tasks taken from dead workers, tasks cancelled as unwatched}.
 local member, lease, patience, profile = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), ARGV[4]
 local is_worker, PART = profile ~= '', 200
@@ -22,12 +23,13 @@ if is_worker and (call('HSET', P .. 'workers', member, profile) == 1 or call('EX
   call('SET', P .. 'announced', '1', 'PX', 3600000)
 end
 
--- If nobody has beaten for a while, it was Redis that was away. Then time stands still until all can be back.
+-- If nobody has beaten for a while, it was Redis that was away. Then time stands still until all can be back,
+-- which includes noticing a connection that hangs.
 local pulse = call('HMGET', P .. 'pulse', 'last', 'calm')
-local calm = pulse[1] and now - pulse[1] > lease / 3 and now + lease or tonumber(pulse[2] or 0)
+local calm = pulse[1] and now - pulse[1] > lease / 3 and now + math.max(lease, 5000) or tonumber(pulse[2] or 0)
 call('HSET', P .. 'pulse', 'last', int(now), 'calm', int(calm))
 call('PEXPIRE', P .. 'pulse', WEEK)
-if now < calm then
+if now < calm or ARGV[5] ~= '1' then
   return {0, 0, 0}
 end
 
