@@ -3,6 +3,8 @@ from contextlib import AsyncExitStack
 import pytest
 from hypothesis import settings
 
+from tests.support.proxy import Proxy
+from tests.support.redis import RedisServer
 from tests.support.stack import Stack
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -21,3 +23,21 @@ async def start(tmp_path_factory):
     """`await start(...)` gives a Stack of the test's own."""
     async with AsyncExitStack() as stacks:
         yield lambda **options: stacks.enter_async_context(Stack(tmp_path_factory.mktemp("stack"), **options))
+
+
+@pytest.fixture
+async def start_behind_proxy(start, tmp_path):
+    """Like `start`, with `stack.proxy` in front of `stack.redis`."""
+    async with AsyncExitStack() as exits:
+
+        async def begin(*redis_options, delay=lambda: 0, **options):
+            redis = RedisServer(tmp_path, *redis_options)
+            exits.callback(redis.kill)
+            await redis.listening()
+            proxy = await exits.enter_async_context(Proxy(redis.port))
+            proxy.delay = delay
+            stack = await start(redis_url=proxy.url, **options)
+            stack.redis, stack.proxy = redis, proxy
+            return stack
+
+        yield begin

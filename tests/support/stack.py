@@ -4,7 +4,7 @@ import asyncio
 from contextlib import AsyncExitStack
 
 from tests.support.api import Api, new_session
-from tests.support.processes import TOKENTEE, Process, free_port, until
+from tests.support.processes import ROOT, TOKENTEE, Process, free_port, until
 from tests.support.redis import RedisServer
 from tests.support.upstream import Upstream
 
@@ -15,7 +15,7 @@ class Stack:
     `toml` becomes tokentee.toml, with ORIGIN standing for the scripted upstream's `http://host:port`.
     """
 
-    def __init__(self, folder, gateways=1, workers=1, toml="", key=None, **settings):
+    def __init__(self, folder, gateways=1, workers=1, toml="", key=None, program=None, **settings):
         self.folder, self._counts, self._toml, self._key, self.settings = (
             folder,
             (gateways, workers),
@@ -24,6 +24,7 @@ class Stack:
             settings,
         )
         self.gateways, self.workers, self._processes = [], [], []
+        self._program, self.expects_tracebacks = program or TOKENTEE, False
         self._exits = AsyncExitStack()
 
     async def __aenter__(self):
@@ -47,7 +48,7 @@ class Stack:
     async def __aexit__(self, *_):
         await self._exits.aclose()
         for process in self._processes:
-            assert "Traceback" not in process.output, process.output[-6000:]
+            assert self.expects_tracebacks or "Traceback" not in process.output, process.output[-6000:]
 
     @property
     def api(self):
@@ -65,7 +66,9 @@ class Stack:
             for name, value in (self.settings | settings).items()
             if value is not None
         }
-        self._processes.append(self.own(Process([*TOKENTEE, *arguments], self.folder, env, port)))
+        self._processes.append(
+            self.own(Process([*self._program, *arguments], self.folder, env | {"PYTHONPATH": str(ROOT)}, port))
+        )
         return self._processes[-1]
 
     async def add_gateway(self, **settings):

@@ -1,0 +1,16 @@
+import pytest
+
+from tests.chaos.run import VIOLATIONS, chaos
+
+
+async def test_a_short_chaos_run(tmp_path):
+    tally = await chaos(tmp_path, tasks=240, seed=1, at_once=60)
+    assert {name: tally[name] for name in VIOLATIONS} == dict.fromkeys(VIOLATIONS, 0)
+    assert tally["tasks completed"] > 150
+    assert tally["restarts"] and tally["resumes"]
+
+
+@pytest.mark.parametrize(("without", "fault"), [("fencing", "freeze worker"), ("gap-recovery", "cut redis")])
+async def test_the_run_fails_without_a_safeguard(tmp_path, without, fault):
+    tally = await chaos(tmp_path, tasks=60, seed=1, at_once=60, without=without, faults=[fault], patience=12)
+    assert tally["wrong answers"]
