@@ -1,6 +1,7 @@
 """Typed settings, read from flags, then TOKENTEE_* variables, then .env, then tokentee.toml."""
 
 import difflib
+import io
 import os
 import re
 import tomllib
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, get_origin
 
 import msgspec
-from dotenv import load_dotenv
+from dotenv.parser import parse_stream
 from msgspec import Meta, Struct
 
 from tokentee.errors import SettingsError
@@ -79,28 +80,48 @@ class Settings(Struct, forbid_unknown_fields=True, kw_only=True):
 _PREFIX = "TOKENTEE_"
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Settings)}
 _TABLES: dict[str, type[Struct]] = {"upstreams": Upstream, "webhooks": Webhook}
-# Variables such as TOKENTEE_UPSTREAM_URL set one field of the table named `default`.
-_TABLE_VARIABLES = {
-    f"{section[:-1]}_{name}": (section, name) for section, table in _TABLES.items() for name in table.__struct_fields__
+_FIELDS = {
+    section: {field.name: field.type for field in msgspec.structs.fields(table) if field.name != "name"}
+    for section, table in _TABLES.items()
 }
+# Variables such as TOKENTEE_UPSTREAM_URL set one field of the table named `default`.
+_TABLE_VARIABLES = {f"{section[:-1]}_{name}": (section, name) for section in _TABLES for name in _FIELDS[section]}
+_SECRET_SOURCES = {"upstreams": ("key", "key_env", "key_file"), "webhooks": ("secret", "secret_env")}
 
 
 def load_settings(config: Path | None = None, **flags: object) -> Settings:
     """Reads every source. Flags that are None were not given."""
-    try:
-        load_dotenv(".env", encoding="utf-8-sig", interpolate=False)
-    except (OSError, UnicodeError) as error:
-        raise SettingsError(f"Cannot read .env, which must be UTF-8: {error}") from None
+    from_dotenv = _read_dotenv()
+    given = {name: text for name, text in os.environ.items() if text.strip()}
     values = _from_file(config)
-    _add_variables(values)
+    _add_variables(values, from_dotenv, given)
+    # key_env, secret_env and HTTPS_PROXY are looked up later, by the workers that need them.
+    os.environ.update({name: text for name, text in from_dotenv.items() if name not in given})
     for name, value in flags.items():
         if value is not None and name in _TABLE_VARIABLES:
-            _set_default_table(values, name, value)
+            _set_default_table(values, name, value, "--" + name.replace("_", "-"))
         elif value is not None:
             values[name] = _convert(value, _TYPES[name], "--" + name.replace("_", "-"))
     for section, table in _TABLES.items():
         values[section] = {name: _table(section, name, fields, table) for name, fields in values[section].items()}
     return Settings(**values)
+
+
+def _read_dotenv() -> dict[str, str]:
+    path = Path(".env")
+    try:
+        text = path.read_text("utf-8-sig") if path.is_file() else ""  # A virtual environment may have that name.
+    except (OSError, UnicodeError) as error:
+        raise SettingsError(f"Cannot read .env, which must be UTF-8: {error}") from None
+    variables = {}
+    for line in parse_stream(io.StringIO(text)):
+        if line.error or (line.key and line.value is None) or "\0" in line.original.string:
+            said = line.original.string
+            number = line.original.line + said[: len(said) - len(said.lstrip())].count("\n")
+            raise SettingsError(f"Cannot read line {number} of .env. Write it as NAME=value, in UTF-8.")
+        if line.key and line.value:
+            variables[line.key] = line.value
+    return variables
 
 
 def _from_file(config: Path | None) -> dict[str, Any]:
@@ -115,32 +136,52 @@ def _from_file(config: Path | None) -> dict[str, Any]:
     for name, value in document.items():
         if name not in _TYPES:
             raise _unknown(f"{name} in {path}", name, _TYPES)
+        if name in _TABLES and isinstance(value, dict) and not all(isinstance(item, dict) for item in value.values()):
+            raise SettingsError(f"Invalid setting {name} in {path}: give each a table of its own, as in [{name}.NAME].")
         kind = dict[str, dict[str, Any]] if name in _TABLES else _TYPES[name]
         values[name] = _convert(value, kind, f"{name} in {path}")
     return values
 
 
-def _add_variables(values: dict[str, Any]) -> None:
-    secrets = [fields.get(name) for section in _TABLES for fields in values[section].values() for name in fields]
-    for variable, text in os.environ.items():
-        # Compose passes a variable that is not set as an empty one.
+def _add_variables(values: dict[str, Any], *sources: dict[str, str]) -> None:
+    """Later sources win. Compose passes a variable that is not set as an empty one, so those are skipped."""
+    unknown = []
+    for variable, text in (item for source in sources for item in source.items()):
         if not variable.upper().startswith(_PREFIX) or not (text := text.strip()):
             continue
         name = variable[len(_PREFIX) :].lower()
         if name in _TABLE_VARIABLES:
-            _set_default_table(values, name, text)
+            _set_default_table(values, name, text, variable)
         elif name in _TYPES and name not in _TABLES:
-            is_list = get_origin(_TYPES[name]) is list
-            value = [item.strip() for item in text.split(",") if item.strip()] if is_list else text
-            values[name] = _convert(value, _TYPES[name], variable)
-        elif variable not in secrets:
+            values[name] = _from_text(text, _TYPES[name], variable)
+        else:
+            unknown.append(variable)
+    tables = [fields for section in _TABLES for fields in values[section].values()]
+    holding_secrets = [fields.get(name) for fields in tables for name in ("key_env", "secret_env")]
+    for variable in unknown:
+        if variable not in holding_secrets:
             known = [_PREFIX + name.upper() for name in (*_TYPES, *_TABLE_VARIABLES) if name not in _TABLES]
             raise _unknown(variable, variable.upper(), known)
 
 
-def _set_default_table(values: dict[str, Any], name: str, value: object) -> None:
+def _from_text(text: object, kind: Any, where: str) -> Any:
+    if isinstance(text, str) and get_origin(kind) is list:
+        return _convert([item.strip() for item in text.split(",") if item.strip()], kind, where)
+    if isinstance(text, str) and get_origin(kind) is dict:
+        try:
+            return msgspec.json.decode(text, type=kind)
+        except msgspec.DecodeError as error:
+            raise SettingsError(f"Invalid setting {where}, which must be a JSON object: {error}") from None
+    return _convert(text, kind, where)
+
+
+def _set_default_table(values: dict[str, Any], name: str, value: object, where: str) -> None:
     section, field = _TABLE_VARIABLES[name]
-    values[section].setdefault("default", {})[field] = value
+    fields = values[section].setdefault("default", {})
+    if field in _SECRET_SOURCES[section]:  # It replaces the secret of a weaker source, however that one gave it.
+        for other in _SECRET_SOURCES[section]:
+            fields.pop(other, None)
+    fields[field] = _from_text(value, _FIELDS[section][field], where)
 
 
 def _table(section: str, name: str, fields: dict[str, Any], table: type[Struct]) -> Any:
@@ -149,9 +190,12 @@ def _table(section: str, name: str, fields: dict[str, Any], table: type[Struct])
         where += f" (or {_PREFIX}{section[:-1].upper()}_*)"
     if not NAME.fullmatch(name):
         raise SettingsError(f"Invalid name {where}: use up to 64 letters, digits, dots, dashes and underscores.")
-    for field in fields.keys() - table.__struct_fields__:
-        raise _unknown(f"{field} in {where}", field, table.__struct_fields__)
-    return _convert(fields, table, where)
+    for field in fields:
+        if field not in _FIELDS[section]:
+            # In TOML, everything below a table's header belongs to that table.
+            hint = " If it is meant for the whole of tokentee, move it above the first [table]." * (field in _TYPES)
+            raise _unknown(f"{field} in {where}", field, _FIELDS[section], hint)
+    return _convert(fields | ({"name": name} if table is Upstream else {}), table, where)
 
 
 def _convert(value: object, kind: Any, where: str) -> Any:
@@ -161,6 +205,9 @@ def _convert(value: object, kind: Any, where: str) -> Any:
         raise SettingsError(f"Invalid setting {where}: {error}") from None
 
 
-def _unknown(where: str, name: str, known: Iterable[str]) -> SettingsError:
-    hint = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(name, list(known), 1))
-    return SettingsError(f"Unknown setting {where}.{hint}")
+def _unknown(where: str, name: str, known: Iterable[str], hint: str = "") -> SettingsError:
+    by_lower = {other.lower(): other for other in known}
+    close = "".join(
+        f" Did you mean {by_lower[match]}?" for match in difflib.get_close_matches(name.lower(), by_lower, 1)
+    )
+    return SettingsError(f"Unknown setting {where}.{close}{hint}")

@@ -1,6 +1,39 @@
-"""Why a call to an upstream failed."""
+"""Why a call to an upstream failed: stable codes for the many ways in which providers say it."""
+
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
 
 import aiohttp
+import msgspec
+
+_CODES = {
+    401: "upstream_auth",
+    402: "upstream_quota",
+    403: "upstream_auth",
+    404: "upstream_not_found",
+    429: "upstream_rate_limited",
+}
+# An error inside a stream has a name, and often no status. These are the statuses that the names go with.
+_STATUS_OF_NAME = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "too_many_requests": 429,
+    "api_error": 500,
+    "server_error": 500,
+    "server_is_overloaded": 503,
+    "timeout_error": 504,
+    "overloaded_error": 529,
+}
+_TITLE = re.compile(r"<title[^>]{0,200}>([^<]{1,200})<", re.IGNORECASE)
+_SECONDS = re.compile(r"\d{1,9}(\.\d+)?", re.ASCII)
 
 
 class Failure(Exception):
@@ -29,8 +62,95 @@ def cut_short() -> Failure:
     return Failure("upstream_cut", "The upstream's stream ended before the answer was complete.", transient=True)
 
 
+def malformed(cause: str) -> Failure:
+    return Failure("upstream_malformed", f"The upstream sent {cause}. Check its url and kind.")
+
+
 def from_connection(error: Exception) -> Failure:
+    """aiohttp's own messages hold URLs, and with them any key in the query or password of the proxy."""
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        cause = getattr(error.certificate_error, "verify_message", "it is not valid")
+        message = f"The upstream's certificate was refused: {cause}. If a private CA signed it, set ca_file."
+        return Failure("upstream_unreachable", message, refused=True)
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        message = f"The proxy answered {error.status} when asked for the upstream. Check the proxy setting."
+        return Failure("upstream_unreachable", message, transient=error.status >= 500, refused=True)
     if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
         message = f"Cannot connect to the upstream ({type(error).__name__}). Check its URL, and that it is running."
         return Failure("upstream_unreachable", message, transient=True, refused=True)
+    if isinstance(error, aiohttp.ClientResponseError):
+        return malformed("a reply that is not HTTP")
     return cut_short()
+
+
+def from_stream(error: Any) -> Failure:
+    """For an error that follows a 200. `error` is its JSON, or text."""
+    fields = _fields(error)
+    given = (fields.get(name) for name in ("status_code", "status", "code"))
+    status = next((value for value in given if type(value) is int and 400 <= value < 600), None)
+    named = (_STATUS_OF_NAME.get(str(fields.get(name))) for name in ("code", "type"))
+    failure = _classify(status or next(filter(None, named), 0), fields, "The upstream reported an error")
+    failure.status = status
+    return failure
+
+
+def from_status(status: int, headers: Mapping[str, str], body: str) -> Failure:
+    fields = _fields(body)
+    if 300 <= status < 400:
+        fields = {"message": "a redirect, which is never followed. Set url to where it leads."}
+    failure = _classify(status, fields, f"The upstream answered {status}")
+    failure.status, failure.refused = status, status == 429
+    if (advice := headers.get("x-should-retry")) in ("true", "false"):
+        failure.transient = advice == "true"
+    failure.retry_after = _retry_after(headers) or failure.retry_after
+    return failure
+
+
+def html_page(page: str) -> str:
+    title = _TITLE.search(page)
+    return f'an HTML page titled "{title[1].strip()}"' if title else "an HTML page"
+
+
+def _fields(error: Any) -> dict[str, Any]:
+    if isinstance(error, str):
+        if error.lstrip().startswith("<"):
+            return {"message": html_page(error)}
+        with suppress(msgspec.DecodeError, RecursionError):
+            error = msgspec.json.decode(error)
+    if isinstance(error, list) and len(error) == 1:  # Gemini wraps it.
+        error = error[0]
+    if not isinstance(error, dict):
+        return {"message": error}
+    inner = error.get("error")
+    return error | inner if isinstance(inner, dict) else {"message": inner} | error
+
+
+def _classify(status: int, fields: dict[str, Any], opening: str) -> Failure:
+    said = fields.get("message") or fields.get("detail") or {name: value for name, value in fields.items() if value}
+    text = said if isinstance(said, str) else msgspec.json.encode(said).decode()
+    message = f"{opening}: {text.strip()}" if said else f"{opening}."
+    # Both come as 429, but waiting does not help. Dify has the second as `code`; Anthropic's `type` is transient.
+    if fields.get("code") in ("insufficient_quota", "rate_limit_error") or fields.get("type") == "insufficient_quota":
+        return Failure("upstream_quota", message)
+    transient = status in (408, 409, 429) or status >= 500
+    code = _CODES.get(status, "upstream_rejected" if status >= 400 and not transient else "upstream_error")
+    return Failure(code, message, transient=transient, retry_after=_retry_delay(fields.get("details")))
+
+
+def _retry_delay(details: Any) -> float | None:
+    """Gemini's stand-in for Retry-After."""
+    for detail in details if isinstance(details, list) else ():
+        if isinstance(detail, dict) and (seconds := _SECONDS.match(str(detail.get("retryDelay")))):
+            return float(seconds[0])
+    return None
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    if _SECONDS.fullmatch(millis := headers.get("retry-after-ms", "")):
+        return float(millis) / 1000
+    if _SECONDS.fullmatch(value := headers.get("retry-after", "")):
+        return float(value)
+    try:
+        return max(parsedate_to_datetime(value).timestamp() - time.time(), 0)
+    except (ValueError, OverflowError):
+        return None

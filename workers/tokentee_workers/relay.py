@@ -5,23 +5,28 @@ import logging
 import random
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
-from tokentee.events import Done, Error, Snapshot, Start
+import aiohttp
+from msgspec import Raw
+
+from tokentee.events import Done, Snapshot, Start
 from tokentee.settings import Settings
-from tokentee.sse import EventTooLarge
 from tokentee.store.work import Claim
 from tokentee_workers import metrics
-from tokentee_workers.caller import CONNECTION_FAULTS, Caller
+from tokentee_workers.caller import CONNECTION_FAULTS, Call, Caller
 from tokentee_workers.failure import Failure, from_connection
 from tokentee_workers.journal import Journal
 from tokentee_workers.providers.base import Provider
 from tokentee_workers.tap import Pacer, Tap
+from tokentee_workers.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
 LONGEST_RETRY_WAIT = 60
 WAIT_FOR_STOP_ID = 30
-MOST_ERROR_BYTES = 1 << 16
+WAIT_AFTER_COMPLETION = 5
+"""For usage, a late error or moderated text, from an upstream that has said it is complete but keeps the body open."""
 
 
 class Relay:
@@ -32,15 +37,17 @@ class Relay:
         self._pacer = pacer
         self._settings = settings
         self._loop = asyncio.get_running_loop()
-        self._began = self._last_output = self._loop.time()
+        self._watchdog = Watchdog(caller.upstream)
+        self._call: Call | None = None
+        """Dropped once there can be no retry, since a request may be megabytes."""
         self._has_output = False
         self._provider: Provider | None = None
-        self._kept: tuple[object, object] = (None, None)
+        self._provider_data: dict[str, Any] | None = None
         self._tap: Tap | None = None
-        self._in_call = False
         self._calling: asyncio.Task[Done] | None = None
-        self._timer: asyncio.TimerHandle | None = None
-        self._timed_out: Failure | None = None
+        self._sent = False
+        self._stop: dict[str, Any] | None = None
+        """Set if this call needs a stop call, which can be made once it has a `path`."""
         self._stopping: asyncio.Task[None] | None = None
 
     async def run(self) -> None:
@@ -64,8 +71,7 @@ class Relay:
         if self.journal.revoked:
             return
         self.journal.revoked = True
-        if self._calling and self._provider and self._provider.needs_stop and self._in_call:
-            self._last_output = self._loop.time()
+        if self._calling and self._stop and self._sent:
             self._loop.call_later(WAIT_FOR_STOP_ID, self._calling.cancel)
             self._make_room()
             self._stop_if_known()
@@ -73,85 +79,102 @@ class Relay:
             self._calling.cancel()
 
     def _stop_if_known(self) -> None:
-        async def stop(provider: Provider, calling: asyncio.Task[Done]) -> None:
+        async def stop(handle: dict[str, Any], calling: asyncio.Task[Done]) -> None:
             # Older Dify releases notice a stop only while the stream is open, so it is closed afterwards.
-            if provider.stop and await self._caller.stop(provider.stop):
+            if await self._caller.stop(handle):
                 self.journal.keep_stop(None)
             calling.cancel()
 
-        if self._calling and self._provider and self._provider.stop and not self._stopping:
-            self._stopping = asyncio.create_task(stop(self._provider, self._calling))
+        if self._calling and self._stop and "path" in self._stop and not self._stopping:
+            self._stopping = asyncio.create_task(stop(self._stop, self._calling))
 
     async def _answer(self) -> Done:
-        self._calling = asyncio.create_task(self._call_with_retries())
-        self._check_timeouts()
+        calling = self._calling = asyncio.create_task(self._call_with_retries())
+        self._watchdog.start(calling.cancel)
         try:
-            await asyncio.wait([self._calling])
+            await asyncio.wait([calling])
         finally:
-            self._calling.cancel()
-            if self._timer:
-                self._timer.cancel()
+            calling.cancel()
+            self._watchdog.stop()
         try:
-            if not self._calling.cancelled():
-                return self._calling.result()
-            failure = self._timed_out or Failure("cancelled", "The task was cancelled.")
-        except Failure as error:
-            failure = error
-        except EventTooLarge as error:
-            failure = Failure("event_too_large", f"The upstream sent too much at once: {error} (max_event_bytes).")
+            done = self._interrupted() if calling.cancelled() else calling.result()
+        except Failure as failure:
+            done = Done("failed", error=self._caller.error(failure))
         except Exception as error:
-            log.error("cannot read an upstream's reply: %s", type(error).__name__, extra=self._fields())
-            failure = Failure("upstream_malformed", "The upstream's reply is not in the format of its kind.")
-        provider_data = self._provider.provider_data if self._provider else None
-        return Done("failed", error=Error(failure.code, failure.message, failure.status), provider_data=provider_data)
+            # Its message could quote the request or a key.
+            cause = type(error).__name__
+            log.error("cannot call an upstream: %s", cause, extra=self._fields())
+            done = Done("failed", error=self._caller.error(Failure("internal_error", f"The worker met {cause}.")))
+        if provider := self._provider:
+            provider.wrap_up()
+            done.usage, done.provider_data = provider.usage, provider.provider_data
+        return done
+
+    def _interrupted(self) -> Done:
+        if self._provider and self._provider.complete:
+            return self._end(self._provider, orderly=False)
+        raise self._watchdog.failure or Failure("cancelled", "The task was cancelled.")
 
     async def _call_with_retries(self) -> Done:
-        upstream, retries = self._caller.upstream, 0
+        upstream, job = self._caller.upstream, self._claim.job
+        self._call = self._caller.call(self._claim.task_id.decode(), job)
+        self._stop, job.request = self._call.stop, Raw()
+        retries = 0
         while True:
             try:
-                return await self._call()
+                return await self._try()
             except Failure as failure:
                 wait = failure.retry_after or random.uniform(0.25, 0.5) * 2 ** min(retries, 5)
-                has_acted = self._has_output or self._kept[1] or not (upstream.restarts or failure.refused)
-                if has_acted or not failure.transient or self.journal.revoked:
-                    raise
-                if retries >= upstream.retries or wait > LONGEST_RETRY_WAIT:
+                if not self._may_repeat(failure) or retries >= upstream.retries or wait > LONGEST_RETRY_WAIT:
                     raise
             retries += 1
-            metrics.RETRIES.labels(self._claim.job.about.upstream).inc()
+            metrics.RETRIES.labels(job.about.upstream).inc()
             await asyncio.sleep(wait)
 
-    async def _call(self) -> Done:
-        claim = self._claim
-        provider = self._caller.provider(
-            self._caller.upstream, claim.task_id.decode(), claim.job, self._settings.max_event_bytes
-        )
-        call = provider.call()
-        if claim.job.traceparent:
-            call.headers["traceparent"] = claim.job.traceparent
-        self._provider, self._in_call = provider, True
+    def _may_repeat(self, failure: Failure) -> bool:
+        if not self._call or not failure.transient or self.journal.revoked:
+            return False
+        # A call that outlives its socket may be running, unless the upstream answered with an error.
+        may_be_running = self._stop is not None and failure.status is None
+        return failure.refused or (self._caller.upstream.restarts and not may_be_running)
+
+    async def _try(self) -> Done:
+        assert self._call
+        provider = self._caller.provider(self._caller.upstream, self._settings.max_event_bytes, self.journal.message)
+        self._provider = provider
         try:
-            async with self._caller.post(call) as response:
-                del call
-                if response.status != 200:
-                    body = b""
-                    while len(body) < MOST_ERROR_BYTES and (more := await response.content.readany()):
-                        body += more
-                    raise provider.refusal(response.status, response.headers, body)
-                self._tap = Tap(response, self._pacer, partial(self._consume, provider))
-                await self._tap.run()
-                if provider.finished and not response.content.is_eof():
-                    # The end of the body is about to follow, and reading it saves the next call a TLS handshake.
-                    with suppress(*CONNECTION_FAULTS):
-                        async with asyncio.timeout(0.02):
-                            await response.content.wait_eof()
+            async with self._caller.post(self._call, self._on_send) as response:
+                if not 200 <= response.status < 300:
+                    raise await self._caller.refusal(response)
+                await self._read(provider, response)
         except CONNECTION_FAULTS as error:
-            raise from_connection(error) from None
+            if not provider.complete:
+                raise from_connection(error) from None
+            return self._end(provider, orderly=False)
         finally:
-            self._in_call = False
+            self._sent = False
+        return self._end(provider, orderly=True)
+
+    def _on_send(self) -> None:
+        self._sent = True
+
+    async def _read(self, provider: Provider, response: aiohttp.ClientResponse) -> None:
+        self._tap = Tap(response, self._pacer, partial(self._consume, provider))
         try:
-            return provider.end()
+            await self._tap.run()
         finally:
+            self._tap = None
+        if provider.finished and not response.content.is_eof():
+            # The end of the body is about to follow, and reading it saves the next call a TLS handshake.
+            with suppress(*CONNECTION_FAULTS):
+                async with asyncio.timeout(0.02):
+                    await response.content.wait_eof()
+
+    def _end(self, provider: Provider, orderly: bool) -> Done:
+        try:
+            return provider.end(orderly)
+        finally:
+            provider.finished = True
             self._collect(provider, self._loop.time())
 
     def _consume(self, provider: Provider, data: bytes, now: float) -> bool:
@@ -163,14 +186,14 @@ class Relay:
 
     def _collect(self, provider: Provider, now: float) -> None:
         journal = self.journal
-        if provider.provider_data is not self._kept[0] or provider.stop is not self._kept[1]:
-            self._keep(provider)
+        if provider.has_news:
+            self._take_news(provider)
         if not provider.events:
             return
         if not self._has_output:
-            self._has_output = True
-            metrics.FIRST_TOKEN.labels(self._claim.job.about.upstream).observe(now - self._began)
-        self._last_output = now
+            self._has_output, self._call = True, None
+            metrics.FIRST_TOKEN.labels(self._claim.job.about.upstream).observe(now - self._watchdog.began)
+        self._watchdog.last_output = now
         journal.add(provider.events)
         provider.events.clear()
         if journal.size > self._settings.max_answer_bytes:
@@ -179,39 +202,30 @@ class Relay:
             )
         if journal.is_full and self._tap and not journal.revoked:
             self._tap.hold(True)
+            self._watchdog.held = True
             journal.on_room = self._make_room
 
-    def _keep(self, provider: Provider) -> None:
-        if provider.provider_data is not self._kept[0]:
-            self.journal.keep_provider_data(provider.provider_data)
-        if provider.stop is not self._kept[1]:
-            self.journal.keep_stop(provider.stop)
+    def _take_news(self, provider: Provider) -> None:
+        provider.has_news = False
+        if self._stop and provider.stop_path and "path" not in self._stop:
+            self._stop["path"], self._call = provider.stop_path, None
+            self.journal.keep_stop(self._stop)
             if self.journal.revoked:
                 self._stop_if_known()
-        self._kept = (provider.provider_data, provider.stop)
+        if provider.finished:  # `done` is about to carry the rest.
+            return
+        if provider.provider_data != self._provider_data:
+            self._provider_data = provider.provider_data
+            self.journal.keep_provider_data(provider.provider_data)
+        if provider.complete:
+            self._call = None
+            self._watchdog.allow_silence(WAIT_AFTER_COMPLETION)
 
     def _make_room(self) -> None:
         self.journal.on_room = None
-        self._last_output = self._loop.time()
+        self._watchdog.held, self._watchdog.last_output = False, self._loop.time()
         if self._tap:
             self._tap.hold(False)
-
-    def _check_timeouts(self) -> None:
-        """Re-armed only when it fires, so that a token costs no timer."""
-        upstream, now = self._caller.upstream, self._loop.time()
-        held_back = self.journal.on_room is not None
-        silence_left = upstream.silence_timeout - (0 if held_back else now - self._last_output)
-        task_left = upstream.task_timeout - (now - self._began)
-        if min(silence_left, task_left) > 0:
-            self._timer = self._loop.call_later(min(silence_left, task_left) + 0.001, self._check_timeouts)
-            return
-        if task_left <= 0:
-            message = f"The answer took more than {upstream.task_timeout:g} s (task_timeout)."
-        else:
-            message = f"The upstream gave no output for {upstream.silence_timeout:g} s (silence_timeout)."
-        self._timed_out = Failure("upstream_timeout", message)
-        if self._calling:
-            self._calling.cancel()
 
     def _fields(self, **more: object) -> dict[str, object]:
         job = self._claim.job
@@ -222,10 +236,11 @@ class Relay:
         job = self._claim.job
         metrics.FINISHED.labels(job.about.upstream, done.status).inc()
         if done.usage:
-            metrics.TOKENS.labels(job.tenant, job.about.upstream, "input").inc(max(done.usage.input_tokens, 0))
-            metrics.TOKENS.labels(job.tenant, job.about.upstream, "output").inc(max(done.usage.output_tokens, 0))
+            metrics.TOKENS.labels(job.tenant, job.about.upstream, "input").inc(done.usage.input_tokens)
+            metrics.TOKENS.labels(job.tenant, job.about.upstream, "output").inc(done.usage.output_tokens)
         # An upstream's message may quote the prompt, so only the code is logged.
         if done.error:
             log.warning("task failed", extra=self._fields(code=done.error.code))
         else:
-            log.info("task completed", extra=self._fields(seconds=round(self._loop.time() - self._began, 3)))
+            seconds = round(self._loop.time() - self._watchdog.began, 3)
+            log.info("task completed", extra=self._fields(seconds=seconds))

@@ -1,63 +1,188 @@
-"""What the relay needs of a wire format."""
+"""What a wire format has to supply, and the reading that all of them share."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
-from tokentee.events import Done, Event
-from tokentee.overrides import merge, override
-from tokentee.store.tasks import Job
-from tokentee.upstream import Upstream
-from tokentee_workers.failure import Failure
+from tokentee.events import Done
+from tokentee.message import Message
+from tokentee.sse import EventTooLarge
+from tokentee.store.tasks import About
+from tokentee.upstream import SEGMENT, Upstream
+from tokentee_workers.failure import Failure, cut_short, from_stream, html_page, malformed
+from tokentee_workers.providers.answer import Answer
+from tokentee_workers.providers.framing import BLANK, Leftover, Mender, Splitter, splitter
+
+# What walking over JSON of another shape raises.
+_MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
-class Call(NamedTuple):
-    """A POST."""
+class Request(NamedTuple):
+    """A POST. A format gives no more of the URL than the end of its path, so it cannot change the host."""
 
-    url: str
-    headers: dict[str, str]
-    body: bytes
+    path: str
+    body: dict[str, Any]
+    stop_body: dict[str, Any] | None = None
+    """Set if closing the socket leaves the call running. It is stored in Redis, so it holds no key."""
 
 
-class Provider(ABC):
-    """One call to an upstream: builds the request, then turns the reply's bytes into events."""
+def segment(name: str, value: Any) -> str:
+    if not isinstance(value, str) or not SEGMENT.fullmatch(value):
+        raise Failure("invalid_request", f"{name} must be one path segment: letters, digits and . _ : @ ~ -")
+    return value
 
-    needs_stop = False
-    """Whether closing the socket leaves this call running. Then `stop` is set as soon as it is known."""
 
-    def __init__(self, upstream: Upstream, task_id: str, job: Job, max_event_bytes: int) -> None:
-        self.upstream = upstream
-        self.events: list[Event] = []
-        """Emptied by the relay after each `feed`."""
-        self.finished = False
-        """Nothing more that matters can follow."""
-        self.provider_data: dict[str, Any] | None = None
-        """Stored whenever it is replaced by another object."""
-        self.stop: dict[str, Any] | None = None
-        """What `stop_call` needs. It is stored in Redis, so it holds no key."""
+class Provider(Answer, ABC):
+    """Its class builds requests. An instance turns the bytes of one reply into events."""
 
-    def request_of(self, job: Job) -> dict[str, Any]:
-        return override(merge(self.upstream.defaults, msgspec.json.decode(job.request)), self.upstream.overrides)
-
-    @abstractmethod
-    def call(self) -> Call: ...
-
-    @abstractmethod
-    def feed(self, data: bytes) -> None:
-        """Raises Failure for an error in the stream."""
-
-    @abstractmethod
-    def end(self) -> Done:
-        """Called once `finished` or the body ends. Raises Failure without the provider's sign of completion."""
-
-    def refusal(self, status: int, headers: Mapping[str, str], body: bytes) -> Failure:
-        """For a status other than 200."""
-        transient = status in (408, 409, 429) or status >= 500
-        message = f"The upstream answered {status}: {body[:500].decode(errors='replace')}"
-        return Failure("upstream_error", message, status=status, transient=transient, refused=status == 429)
+    example_url: ClassVar[str]
+    endpoint: ClassVar[re.Pattern[str] | None] = None
+    """Finds the part of a pasted URL that `request` adds by itself."""
+    key_header: ClassVar[str] = "Authorization"
+    own_settings: ClassVar[tuple[str, ...]] = ()
+    """Those that mean nothing to other kinds."""
+    json_lines: ClassVar[bool] = False
+    """Whether the reply may be NDJSON instead of SSE."""
+    runs_tools: ClassVar[bool] = False
+    """Whether its tool calls are a record of what it did, and not a request to the caller."""
+    decoder: ClassVar[msgspec.json.Decoder[Any]]
+    """Turns a payload into what `read` gets."""
 
     @classmethod
-    def stop_call(cls, upstream: Upstream, stop: dict[str, Any]) -> Call:
-        raise NotImplementedError
+    def base_path(cls, path: str) -> str:
+        """For a URL that does not end in the endpoint. `path` has no trailing slash."""
+        return path if path.endswith("/v1") else path + "/v1"
+
+    @classmethod
+    def headers(cls, task_id: str, about: About) -> dict[str, str]:
+        return {}
+
+    @classmethod
+    @abstractmethod
+    def request(cls, upstream: Upstream, body: dict[str, Any], pasted: str) -> Request:
+        """`pasted` is the endpoint that the URL ended in, if any. Only the top level of `body` may be changed."""
+
+    def __init__(self, upstream: Upstream, max_event_bytes: int, so_far: Callable[[], Message]) -> None:
+        super().__init__(so_far)
+        self.upstream = upstream
+        self._decode = self.decoder.decode
+        self._limit = max_event_bytes
+        self._split: Splitter | None = None
+        self._leftover = Leftover(max_event_bytes)
+        self._mender: Mender | None = None
+        self._at_end = self._torn = False
+        self.raw_event: str | None = None
+        """The name of an event whose data is text even where it looks like JSON."""
+        self.setup()
+
+    def setup(self) -> None:
+        """Sets the format's own state."""
+
+    @abstractmethod
+    def read(self, name: str, payload: Any) -> None:
+        """Gets each event's SSE name and decoded data. Raises Failure for an error."""
+
+    def read_text(self, name: str, text: str) -> None:
+        """Gets the data that is not JSON. Skipping a broken object could leave a hole in the answer."""
+        if text.startswith("{"):
+            raise malformed("an event that is not valid JSON")
+
+    def read_done(self) -> None:
+        """Called for `[DONE]`, which only some formats count as a sign of completion."""
+
+    def read_whole(self, document: Any) -> None:
+        """Gets the reply of a server that did not stream."""
+        self.read("message", self._decode(msgspec.json.encode(document)))
+
+    def body_ended(self) -> None:
+        """Called if the body ended in good order."""
+
+    def wrap_up(self) -> None:
+        """Brings `usage` and `provider_data` up to date, after a failure too."""
+
+    def feed(self, data: bytes) -> None:
+        """Raises nothing but Failure."""
+        if self._split is None:
+            if not (data := data.lstrip(BLANK)):
+                return
+            self._split = splitter(data[:1], self.json_lines, self._limit, self._leftover)
+        try:
+            for name, text, _ in self._split(data):
+                if name == "error":
+                    raise from_stream(text)
+                if name == self.raw_event and text != "[DONE]":
+                    self.say(text)
+                    continue
+                try:
+                    payload = self._decode(text)
+                except msgspec.DecodeError:
+                    self._read_odd(name, text)
+                else:
+                    self.read(name, payload)
+                if self.finished:
+                    return
+        except EventTooLarge as error:
+            message = f"The upstream sent too much at once: {error} (max_event_bytes)."
+            raise Failure("event_too_large", message) from None
+        except _MISSHAPEN:
+            raise malformed(f"an event that is not in the {self.upstream.kind} format") from None
+
+    def _read_odd(self, name: str, text: str) -> None:
+        if text.strip() == "[DONE]":
+            return self.read_done()
+        self._mender = self._mender or Mender()
+        try:
+            mended = self._mender.mend(text)
+        except ValueError:
+            self._torn = self._at_end and text.startswith(("{", "["))
+            return None if self._torn else self.read_text(name, text)
+        try:
+            payload = self._decode(mended)
+        except msgspec.ValidationError:
+            if name == "message" and mended.startswith(b"{"):
+                raise
+        else:
+            self.read(name, payload)
+        return None
+
+    def end(self, orderly: bool) -> Done:
+        """Called once `finished` or the body is over. Raises Failure without the provider's sign of completion."""
+        if orderly and not self.finished:
+            self._at_end = True
+            self.feed(b"\n\n")  # Some servers leave out the last blank line.
+        self._read_leftover(orderly)
+        if orderly and not self._torn:
+            self.body_ended()
+        if not self.complete:
+            raise cut_short()
+        for key, call in self.calls.items():
+            if not call.arguments:
+                self.call_tool(key, arguments="{}")
+        reason = self.finish_reason or "stop"
+        if reason == "stop" and self.calls and not self.runs_tools:
+            reason = "tool_calls"
+        return Done("completed", reason)
+
+    def _read_leftover(self, orderly: bool) -> None:
+        text = "\n".join(self._leftover.lines).strip()
+        if text.startswith("<") and not self.complete:
+            raise malformed(f"{html_page(text)} instead of a stream")
+        try:
+            document = msgspec.json.decode(Mender().mend(text)) if text else None
+        except (ValueError, RecursionError):
+            document, self._torn = None, True
+        if isinstance(document, dict) and document.get("error"):
+            raise from_stream(document)
+        if document is None or self.complete or not orderly:
+            return
+        with suppress(*_MISSHAPEN):
+            self.read_whole(document)
+            self.body_ended()
+        if not self.complete:
+            said = from_stream(document).message if isinstance(document, dict) and "message" in document else ""
+            message = f"The upstream sent plain JSON instead of a stream. Check its url and kind. {said}"
+            raise Failure("upstream_malformed", message.strip())

@@ -1,0 +1,132 @@
+"""Any stream of SSE or NDJSON: a user's own agent, a log, progress."""
+
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
+
+import msgspec
+from msgspec import Struct
+
+from tokentee.events import Data, Delta, Reasoning, Snapshot, Source, ToolCallPiece
+from tokentee.store.tasks import About
+from tokentee.upstream import Upstream
+from tokentee_workers.failure import from_stream, malformed
+from tokentee_workers.providers.answer import count_in, text_in, usage_of
+from tokentee_workers.providers.base import Provider, Request
+
+_OURS: dict[str, type[Struct]] = {
+    "delta": Delta,
+    "reasoning": Reasoning,
+    "tool_call": ToolCallPiece,
+    "source": Source,
+    "data": Data,
+    "snapshot": Snapshot,
+}
+
+
+class _Done(Struct, rename="camel"):
+    status: str = "completed"
+    finish_reason: str | None = None
+    usage: dict[str, Any] | None = None
+    error: Any = None
+    provider_data: dict[str, Any] | None = None
+
+
+class Format(Provider):
+    example_url = "http://localhost:9000/run"
+    own_settings = ("text_event", "text_path", "ends_with_body")
+    json_lines = True
+    runs_tools = True  # Unless its `done` says otherwise.
+    decoder = msgspec.json.Decoder()
+
+    @classmethod
+    def headers(cls, task_id: str, about: About) -> dict[str, str]:
+        channel = {"X-Channel": quote(about.channel)} if about.channel else {}
+        ids = {"X-Task-Id": task_id, "X-Msg-Id": quote(about.msg_id), "X-Step": str(about.step)}
+        return {"Accept": "text/event-stream, application/x-ndjson"} | ids | channel
+
+    @classmethod
+    def request(cls, upstream: Upstream, body: dict[str, Any], pasted: str) -> Request:
+        return Request("", body)
+
+    def setup(self) -> None:
+        self._text_event = self.upstream.text_event
+        path = (self.upstream.text_path or "").removeprefix("$").replace("[", ".").replace("]", "")
+        self._path = [step for step in path.split(".") if step]
+        if self._text_event and not self._path:
+            self.raw_event = self._text_event
+
+    def read(self, name: str, payload: Any) -> None:
+        is_object = type(payload) is dict
+        kind = (text_in(payload.get("type")) or name) if is_object else name
+        if self._path and kind != "done" and self._text_event in (None, name, kind):
+            text = payload
+            try:
+                for step in self._path:
+                    text = text[int(step)] if type(text) is list else text[step]
+            except (LookupError, TypeError, ValueError):
+                text = None
+            if type(text) is str:
+                return self.events.append(Delta(text)) if text else None
+        if kind == "delta" and is_object and type(text := payload.get("text")) is str:
+            return self.events.append(Delta(text)) if text else None
+        if "done" in (kind, name):
+            return self._done(payload if is_object else {})
+        if not (is_object and kind in _OURS and self._pass_on(kind, payload)):
+            self.events.append(Data(kind if name == "message" else name, payload))
+        return None
+
+    def read_text(self, name: str, text: str) -> None:
+        self.read(name, text)
+
+    def read_done(self) -> None:
+        self._done({})
+
+    def read_whole(self, document: Any) -> None:
+        self.read("message", document)
+
+    def body_ended(self) -> None:
+        if self.upstream.ends_with_body:
+            self.completed()
+
+    def _pass_on(self, kind: str, payload: dict[str, Any]) -> bool:
+        """False for an event that only shares its name with one of ours."""
+        event = None
+        with suppress(msgspec.ValidationError):
+            event = msgspec.convert(payload | {"type": kind}, _OURS[kind])
+        match event:
+            case ToolCallPiece():
+                self.call_tool(event.index, event.call_id, event.name, event.arguments)
+            case Snapshot() if "text" in payload:
+                self._replace(event)
+            case Delta() | Reasoning() | Data():
+                self.events.append(event)
+            case Source() if event != Source():
+                self.events.append(event)
+            case _:
+                return False
+        return True
+
+    def _replace(self, snapshot: Snapshot) -> None:
+        task = self.snapshot()
+        snapshot.step, snapshot.metadata = task.step, task.metadata
+        self.calls = {
+            index: ToolCallPiece(index, call.call_id, call.name, call.arguments)
+            for index, call in enumerate(snapshot.tool_calls)
+        }
+        self.events.append(snapshot)
+
+    def _done(self, payload: dict[str, Any]) -> None:
+        try:
+            done = msgspec.convert(payload, _Done)
+        except msgspec.ValidationError as error:
+            raise malformed(f"a done event that is not valid ({error})") from None
+        if done.usage:
+            names = ("inputTokens", "outputTokens", "reasoningTokens", "cachedInputTokens")
+            self.usage = usage_of(*(count_in(done.usage, name) for name in names))
+        if done.provider_data:
+            self.provider_data, self.has_news = done.provider_data, True
+        if done.error or done.status in ("failed", "error", "cancelled"):
+            raise from_stream({"error": done.error or f"its status is {done.status}"})
+        self.completed(done.finish_reason)
+        self.finished = True
