@@ -17,6 +17,7 @@ from tokentee.client.events import (
 )
 from tokentee.client.replies import Activity, TaskSummary, Token
 from tokentee.client.retry import Unreachable
+from tokentee.client.webhooks import InvalidWebhook, verify_webhook
 from tokentee.errors import ApiError
 from tokentee.message import Task
 
@@ -31,6 +32,7 @@ __all__ = [
     "Delta",
     "Done",
     "Event",
+    "InvalidWebhook",
     "Queued",
     "Reasoning",
     "Snapshot",
@@ -41,4 +43,5 @@ __all__ = [
     "Token",
     "ToolCallPiece",
     "Unreachable",
+    "verify_webhook",
 ]

@@ -137,6 +137,10 @@ class AsyncClient:
         body = _given(channel=channel, taskId=task_id, scopes=scopes, ttl=ttl, upstreams=upstreams, overrides=overrides)
         return await self._http.call("POST", "/v1/tokens", Token, body)
 
+    async def check(self) -> None:
+        """Raises unless the gateway is ready to serve."""
+        await self._http.call("GET", "/readyz", dict)
+
     async def activity(self) -> Activity:
         """The workers and upstreams, and how many of this tenant's tasks are queued and running."""
         return await self._http.call("GET", "/v1/activity", Activity)

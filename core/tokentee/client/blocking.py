@@ -95,6 +95,7 @@ class Client:
     delete = _blocking(AsyncClient.delete)
     tasks = _blocking(AsyncClient.tasks)
     mint_token = _blocking(AsyncClient.mint_token)
+    check = _blocking(AsyncClient.check)
     activity = _blocking(AsyncClient.activity)
     recent_tasks = _blocking(AsyncClient.recent_tasks)
 

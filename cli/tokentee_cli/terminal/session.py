@@ -1,0 +1,52 @@
+"""What the commands share: the gateway's clients, signals, errors and exit codes."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from enum import IntEnum
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+from tokentee.client import ApiError, Client
+from tokentee.settings import load_settings
+from tokentee_cli.terminal.screen import note
+
+
+class Exit(IntEnum):
+    OK = 0
+    FAILED = 1
+    USAGE = 2
+    CANCELLED = 3
+    RESTARTED = 4
+
+
+class Gateway(NamedTuple):
+    quick: Client
+    """For a command's first call, so that a gateway that is down is reported at once."""
+    patient: Client
+    """Outlasts a gateway's restart."""
+
+
+def run(config: Path | None, url: str | None, main: Callable[[Gateway], int]) -> NoReturn:
+    settings = load_settings(config, url=url)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # As nohup leaves it.
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        with (
+            Client(settings.url, settings.api_key, timeout=10, retry_for=0) as quick,
+            Client(settings.url, settings.api_key, timeout=settings.heartbeat * 2 + 10) as patient,
+        ):
+            code = main(Gateway(quick, patient))
+    except ApiError as error:
+        note(error.message + (" This command reads TOKENTEE_API_KEY." if error.status == 401 else ""))
+        code = Exit.FAILED
+    except ValueError as error:
+        note(str(error))
+        code = Exit.USAGE
+    except BrokenPipeError:
+        # Python flushes standard output as it exits, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 128 + signal.SIGPIPE
+    sys.exit(code)

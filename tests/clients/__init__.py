@@ -1,0 +1,1 @@
+"""The Python client, the terminal commands and the examples."""
