@@ -32,7 +32,8 @@ async def live(system, viewers, seconds, *, per_answer):
 async def replay(system, viewers, seconds):
     """Ten viewers for each finished answer of 1,000 tokens connect at once, in as many rounds as fit the time.
 
-    The delay is from the start of the round until a viewer has the whole answer.
+    The delay is from the start of the round until a viewer has the whole answer. Against a system that sends an event
+    for each token the load is busy too, so CPU per token is the fairer figure.
     """
     answers = await ask_many(system, viewers // 10, at_once(REPLAYED_TOKENS))
     await each(lambda viewer: viewer.complete(), await each(system.watch, answers))

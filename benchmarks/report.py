@@ -5,6 +5,7 @@ import gc
 import os
 import platform
 import subprocess
+import traceback
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -42,7 +43,7 @@ async def run_steps(steps):
                     async for row in step.rows():
                         tables[step.table].append(row)
             except Exception as error:
-                progress.console.print_exception(max_frames=6)
+                progress.console.out(traceback.format_exc(), highlight=False)
                 failures.append(f"{step.label} failed: {error!r}")
             finally:
                 gc.enable()

@@ -1,5 +1,6 @@
 """What sizing a deployment needs: the memory of viewers, tasks and answers, and Redis's work for each token."""
 
+import gc
 import itertools
 import time
 from functools import partial
@@ -49,9 +50,9 @@ async def idle_viewers(small, of_one_task):
 
 
 async def many_tasks(small):
-    """Memory while tasks of five tokens are submitted and streamed, 50 at a time, with one second of retention."""
+    """Memory while tasks of five tokens are submitted and streamed, 50 at a time, with five seconds of retention."""
     batch = 40 if small else 10_000
-    async with Tokentee(log_retention=1, task_retention=1) as system:
+    async with Tokentee(log_retention=5, task_retention=5) as system:
         gateway, worker, redis = Meter(*system.stack.gateways), Meter(*system.stack.workers), system.redis.client
 
         async def one(_):
@@ -72,6 +73,7 @@ async def many_tasks(small):
             began = time.monotonic()
             await each(one, range(batch), together=50)
             yield sample(f"{number * batch:,}", round(batch / (time.monotonic() - began)))
+            gc.collect()  # The load's own, which is otherwise put off until the step ends.
         await until(lambda: not redis.keys("*:text:*"))
         yield sample("all expired")
 
