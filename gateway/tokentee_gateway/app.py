@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from urllib.parse import quote
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.applications import Starlette
@@ -17,7 +18,7 @@ from tokentee.background import Background
 from tokentee.errors import ApiError
 from tokentee.monitoring import require_metrics_key
 from tokentee.settings import Settings, load_settings
-from tokentee_gateway import metrics
+from tokentee_gateway import metrics, openapi
 from tokentee_gateway.access import Gate
 from tokentee_gateway.http import Call, Handler, error_response, json_response
 from tokentee_gateway.live.hub import Hub
@@ -68,10 +69,11 @@ class Gateway(Starlette):
                 Route("/healthz", self._alive),
                 Route("/readyz", self._ready),
                 Route("/metrics", self._metrics),
+                Route("/openapi.json", _openapi),
                 *console.ROUTES,
             ],
             middleware=[Middleware(OriginGuard, Origins(settings))],
-            exception_handlers={HTTPException: _no_route},
+            exception_handlers={HTTPException: _no_route, Exception: _bug},
             lifespan=_lifespan,
         )
         self.router.redirect_slashes = False
@@ -108,6 +110,15 @@ class Gateway(Starlette):
 async def _lifespan(gateway: Gateway) -> AsyncIterator[None]:
     async with gateway:
         yield
+
+
+async def _openapi(request: Request) -> Response:
+    return json_response(openapi.document() | {"servers": [{"url": quote(request.scope.get("root_path") or "/")}]})
+
+
+async def _bug(request: Request, error: Exception) -> Response:
+    """Starlette raises the error again afterwards, so the server logs it."""
+    return error_response(ApiError(500, "internal_error", "The gateway failed. Its log has the cause."))
 
 
 async def _no_route(request: Request, error: Exception) -> Response:

@@ -17,8 +17,11 @@ T = TypeVar("T")
 MOST_VALUES = 250_000
 """Decoded, a value takes up to thirty times the bytes that it took in the body."""
 DEEPEST = 128
+LONGEST_NUMBER = 400
+"""Converting digits takes quadratic time, which adds up only in a large body."""
 
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 
 
@@ -67,3 +70,5 @@ def check_shape(data: bytes) -> None:
         raise ApiError(413, "body_too_complex", f"The body holds more than {MOST_VALUES} JSON values.")
     if max(accumulate(array("b", brackets)), default=0) > DEEPEST:
         raise ApiError(413, "body_too_complex", f"The body is nested more than {DEEPEST} levels deep.")
+    if b"0" * (LONGEST_NUMBER + 1) in skeleton.translate(_ZEROS):
+        raise ApiError(413, "body_too_complex", f"The body holds a number of more than {LONGEST_NUMBER} digits.")

@@ -1,5 +1,6 @@
 """Checks a submit and stores it. Every route that creates a task goes through here."""
 
+import logging
 import re
 from typing import Annotated, Any
 
@@ -12,6 +13,8 @@ from tokentee.store import tasks
 from tokentee.upstream import Offer
 from tokentee_gateway import metrics
 from tokentee_gateway.http import Call, checked_name
+
+log = logging.getLogger(__name__)
 
 MOST_METADATA_BYTES = 1 << 16
 """Every viewer gets it, and again in every snapshot."""
@@ -79,6 +82,8 @@ async def submit(call: Call, new: NewTask, *, will_read: bool = True) -> tuple[t
     receipt = await tasks.submit(call.store, submission)
     if receipt.is_new:
         metrics.SUBMITS.labels(call.access.tenant, new.upstream).inc()
+        ids = {"taskId": receipt.task_id, "msgId": new.msg_id or receipt.task_id}
+        log.debug("task submitted", extra={"fields": ids | {"tenant": call.access.tenant, "upstream": new.upstream}})
     return submission, receipt
 
 

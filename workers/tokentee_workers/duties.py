@@ -20,7 +20,11 @@ HIDDEN_FOR = 15
 
 
 class CallFailed(Exception):
-    """The call is worth another try. The message is logged."""
+    """The call is worth another try. The fields are logged."""
+
+    def __init__(self, **fields: str) -> None:
+        super().__init__()
+        self.fields = fields
 
 
 class Lane(NamedTuple):
@@ -56,9 +60,9 @@ class Duties:
                 wait = None
                 try:
                     await lane.perform(duty)
-                except CallFailed as cause:
+                except CallFailed as failure:
                     wait = lane.backoff[duty.tries - 1] if duty.tries <= len(lane.backoff) else None
-                    fields = {"duty": duty.lane, "id": duty.id, "cause": str(cause), "try": duty.tries, "nextIn": wait}
+                    fields = {"duty": duty.lane, "id": duty.id, **failure.fields, "try": duty.tries, "nextIn": wait}
                     log.warning("a call failed" if wait else "giving up on a call", extra={"fields": fields})
                 await work.settle_duty(self._partition, duty, wait)
         finally:

@@ -90,4 +90,4 @@ async def _deliver(
         cause = type(error).__name__  # Its text may hold the URL, and that a password.
     metrics.WEBHOOKS.labels(tenant, "failed" if cause else "delivered").inc()
     if cause:
-        raise CallFailed(cause)
+        raise CallFailed(taskId=task.task_id, msgId=task.msg_id, cause=cause)

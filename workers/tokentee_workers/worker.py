@@ -33,7 +33,7 @@ HANDOVER = 2
 
 async def _stop(caller: Caller, duty: Duty) -> None:
     if not await caller.stop(msgspec.json.decode(duty.payload)):
-        raise CallFailed("the upstream did not take the stop call")
+        raise CallFailed
 
 
 class Worker:

@@ -1,8 +1,10 @@
 """/v1/channels"""
 
+from msgspec import Struct
 from starlette.types import ASGIApp
 
 from tokentee.errors import ApiError
+from tokentee.message import Task
 from tokentee.store import tasks
 from tokentee.store.partitions import topic_of
 from tokentee.store.reading import TASK_ID, read_tasks
@@ -10,6 +12,15 @@ from tokentee_gateway.http import Call, Endpoint, checked_name, json_response
 from tokentee_gateway.routes.streams import format_of, open_stream
 
 LONGEST_PAGE = 100
+
+
+class Page(Struct):
+    tasks: list[Task]
+    next: str | None
+
+
+class Bubble(Struct):
+    tasks: list[Task]
 
 
 async def list_tasks(call: Call) -> ASGIApp:
@@ -23,7 +34,7 @@ async def list_tasks(call: Call) -> ASGIApp:
     size = int(limit)
     ids = await tasks.list_channel(call.store, call.access.tenant, channel, after, size + 1)
     found = await read_tasks(call.store, call.access.tenant, ids[:size], watching=True)
-    return json_response({"tasks": list(map(call.shown, found)), "next": ids[size - 1] if len(ids) > size else None})
+    return json_response(Page(list(map(call.shown, found)), ids[size - 1] if len(ids) > size else None))
 
 
 async def events(call: Call) -> ASGIApp:
@@ -38,7 +49,7 @@ async def cancel(call: Call) -> ASGIApp:
     access.require_channel("cancel", channel)
     ids = await tasks.cancel_bubble(call.store, access.tenant, channel, call.name("msgId"), by_token=bool(access.token))
     found = sorted(await read_tasks(call.store, access.tenant, ids), key=lambda task: task.step)
-    return json_response({"tasks": list(map(call.shown, found))})
+    return json_response(Bubble(list(map(call.shown, found))))
 
 
 ENDPOINTS: list[Endpoint] = [

@@ -1,5 +1,7 @@
 """/v1/tasks"""
 
+import logging
+
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
@@ -11,6 +13,8 @@ from tokentee_gateway.http import Call, Endpoint, json_response
 from tokentee_gateway.live.cursor import parse_cursor
 from tokentee_gateway.routes.streams import format_of, open_stream, wants_stream
 from tokentee_gateway.submitting import NewTask, submit
+
+log = logging.getLogger(__name__)
 
 
 async def create(call: Call) -> ASGIApp:
@@ -45,7 +49,10 @@ async def events(call: Call) -> ASGIApp:
 async def cancel(call: Call) -> ASGIApp:
     await call.access.require_task("cancel", call.task_id())
     await tasks.cancel(call.store, call.access.tenant, call.task_id())
-    return json_response(call.shown(await require_task(call.store, call.access.tenant, call.task_id())))
+    task = await require_task(call.store, call.access.tenant, call.task_id())
+    fields = {"taskId": task.task_id, "msgId": task.msg_id, "tenant": call.access.tenant}
+    log.debug("cancel requested", extra={"fields": fields})
+    return json_response(call.shown(task))
 
 
 async def delete(call: Call) -> ASGIApp:

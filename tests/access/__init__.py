@@ -1,0 +1,1 @@
+"""Keys, tokens, origins, limits, webhooks and metrics."""
