@@ -16,8 +16,8 @@ from tests.support.stack import Stack
 
 LEASE = 2
 VIEWERS = 3
-PATIENCE = 45
-"""For one task, from its submit. A stream that is still open then counts as one that never ends."""
+PATIENCE = 30
+"""A stream that has had no event for this long counts as one that never ends."""
 NETWORK = (aiohttp.ClientError, TimeoutError, ValueError)  # A line that was cut is a ValueError.
 FAULTS = [
     "cut redis",
@@ -111,7 +111,9 @@ class Chaos:
         if cancels:
             await asyncio.sleep(rng.random() * 3)
             await self.call(rng, "POST", f"/v1/tasks/{task['taskId']}/cancel")
-        ended, stuck = await asyncio.wait(viewers, timeout=self.patience)
+        count, stuck = -1, viewers
+        while stuck and count < (count := sum(map(len, seen))):
+            ended, stuck = await asyncio.wait(viewers, timeout=self.patience)
         for viewer in ended:
             viewer.result()
         for viewer in stuck:

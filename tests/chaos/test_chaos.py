@@ -12,5 +12,8 @@ async def test_a_short_chaos_run(tmp_path):
 
 @pytest.mark.parametrize(("without", "fault"), [("fencing", "freeze worker"), ("gap-recovery", "cut redis")])
 async def test_the_run_fails_without_a_safeguard(tmp_path, without, fault):
-    tally = await chaos(tmp_path, tasks=60, seed=1, at_once=60, without=without, faults=[fault], patience=12)
+    for seed in range(4):  # A run this short may end before a fault has hit an answer.
+        tally = await chaos(tmp_path, tasks=60, seed=seed, at_once=40, without=without, faults=[fault], patience=6)
+        if tally["wrong answers"]:
+            break
     assert tally["wrong answers"]

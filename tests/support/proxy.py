@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 
-from tests.support.processes import free_port
+from tests.support.processes import free_port, until
 
 
 class Proxy:
@@ -23,7 +23,8 @@ class Proxy:
 
     async def __aexit__(self, *_):
         self._server.close()
-        self.cut()
+        self.refuse()
+        await until(lambda: not self._links)
 
     def cut(self):
         for link in list(self._links):
