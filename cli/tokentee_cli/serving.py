@@ -1,8 +1,10 @@
 """`tokentee serve`: everything on one machine."""
 
 import asyncio
+import json
 from contextlib import AsyncExitStack
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -10,6 +12,7 @@ from tokentee.settings import Settings
 from tokentee.upstream import Upstream
 from tokentee_cli.demo import demo_upstream
 from tokentee_cli.private_redis import private_redis
+from tokentee_cli.terminal.questions import Question, request_for
 from tokentee_gateway.server import serving_gateway
 from tokentee_workers.worker import run_worker
 
@@ -31,17 +34,35 @@ async def serve(settings: Settings, stop: asyncio.Event, hurry: asyncio.Event) -
 
 
 def _welcome(given: Settings, url: str) -> str:
+    # "Every address" is not one that a client can call.
+    url = url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
     redis = "yours" if given.redis_url else f"private, with its data in {given.data_dir}"
     upstreams = ", ".join(f"{name} ({upstream.kind})" for name, upstream in given.upstreams.items())
     key = ' \\\n    -H "Authorization: Bearer $TOKENTEE_API_KEY"' if given.api_keys else ""
-    name = "default" if "default" in given.upstreams else next(iter(given.upstreams), "default")
-    upstream = "" if name == "default" else f'"upstream": "{name}", '
-    model = '"model": "MODEL", ' if given.upstreams else ""
+    body = json.dumps(_sample_task(given.upstreams))
+    needs = []
+    if '"MODEL"' in body:
+        needs.append("your model's name in place of MODEL")
+    if key:
+        needs.append("one of your keys in TOKENTEE_API_KEY")
     return f"""tokentee is running. Its console is at {url}
   Redis:    {redis}
   Upstream: {upstreams or "a scripted demo, not a model. Set TOKENTEE_UPSTREAM_URL for a real one."}
 
-Stream an answer:
+Stream an answer{", with " if needs else ""}{" and ".join(needs)}:
   curl -N {url}/v1/tasks -H 'Accept: text/event-stream'{key} \\
-    -d '{{{upstream}"request": {{{model}"messages": [{{"role": "user", "content": "Hello"}}]}}}}'
+    -d '{body}'
 """
+
+
+def _sample_task(upstreams: dict[str, Upstream]) -> dict[str, Any]:
+    name = "default" if "default" in upstreams else next(iter(upstreams), "default")
+    request = _sample_request(upstreams[name]) if upstreams else request_for("openai", Question("Hello", None, {}, {}))
+    return ({} if name == "default" else {"upstream": name}) | {"request": request}
+
+
+def _sample_request(upstream: Upstream) -> dict[str, Any]:
+    if upstream.kind == "sse":
+        return {}  # Only its owner knows what it takes.
+    needs_model = upstream.kind != "dify" and "model" not in upstream.defaults | upstream.overrides
+    return request_for(upstream.kind, Question("Hello", None, {"model": "MODEL"} if needs_model else {}, {}))

@@ -17,7 +17,7 @@ async def system(target: Target) -> list[tuple[str, Finding]]:
         except msgspec.DecodeError:
             raise await target.refusal(response) from None
     # The primaries of a Cluster usually agree, and then one line will do.
-    redis = list(dict.fromkeys(finding for server in state.redis for finding in _server(server)))
+    redis = list(dict.fromkeys(finding for server in state.redis for finding in check_server(server)))
     if state.redis_fault:
         redis.append(Finding("FAIL", state.redis_fault, "Check the server and the gateway's TOKENTEE_REDIS_URL."))
         workers = [Finding("skip", "Workers are found through Redis.")]
@@ -29,7 +29,7 @@ async def system(target: Target) -> list[tuple[str, Finding]]:
     return [*(("Redis", finding) for finding in redis), *(("workers", finding) for finding in workers)]
 
 
-def _server(server: Server) -> Iterator[Finding]:
+def check_server(server: Server) -> Iterator[Finding]:
     if server.version is None:
         yield Finding("skip", "It does not report its version.")
     elif int(server.version.partition(".")[0]) < OLDEST_REDIS:

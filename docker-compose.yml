@@ -1,0 +1,123 @@
+# `docker compose up` needs no edit. To use a real model or API keys, copy .env.example to .env.
+name: tokentee
+
+x-confined: &confined
+  restart: unless-stopped
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  ulimits:
+    nofile: 65536
+
+x-role: &role
+  <<: *confined
+  build: .
+  deploy:
+    replicas: 2
+  depends_on:
+    redis:
+      condition: service_healthy
+  healthcheck:
+    test:
+      - CMD
+      - python
+      - -c
+      - >-
+        from http.client import HTTPConnection; c = HTTPConnection("127.0.0.1:8000");
+        c.request("GET", "/readyz"); raise SystemExit(c.getresponse().status != 200)
+    interval: 5s
+    timeout: 5s
+    start_period: 30s
+
+services:
+  nginx:
+    <<: *confined
+    image: nginxinc/nginx-unprivileged:1.28-alpine
+    command: [nginx, -c, /etc/nginx/nginx.conf, -g, daemon off;]
+    ports:
+      # Set TOKENTEE_API_KEYS before you let anything else reach this port.
+      - 127.0.0.1:${TOKENTEE_PORT:-8000}:8080
+    volumes:
+      - ./deploy/nginx.conf:/etc/nginx/nginx.conf:ro
+    tmpfs: [/tmp]
+    depends_on:
+      gateway:
+        condition: service_healthy
+    healthcheck:
+      test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:8080/healthz"]
+      interval: 5s
+      timeout: 5s
+
+  gateway:
+    <<: *role
+    # --no-auth lets it listen on the containers' network without keys. Keys that are set are still required.
+    command: [gateway, --host, 0.0.0.0, --port, "8000", --no-auth]
+    stop_grace_period: 10s
+    # Named one by one, so that no provider key reaches a gateway. One without a value comes from .env.
+    environment:
+      TOKENTEE_REDIS_URL: &redis-url ${TOKENTEE_REDIS_URL:-redis://redis:6379}
+      TOKENTEE_LOG_LEVEL:
+      TOKENTEE_API_KEYS:
+      TOKENTEE_METRICS_KEY:
+      TOKENTEE_ALLOWED_HOSTS:
+      TOKENTEE_ALLOWED_ORIGINS:
+      TOKENTEE_HEARTBEAT:
+      TOKENTEE_LEASE:
+      TOKENTEE_BODY_TIMEOUT:
+      TOKENTEE_FROZEN_TIMEOUT:
+      TOKENTEE_ORPHAN_TIMEOUT:
+      TOKENTEE_QUEUE_TIMEOUT:
+      TOKENTEE_STOCK_CANCEL_IF_UNWATCHED_FOR:
+      TOKENTEE_LOG_RETENTION:
+      TOKENTEE_TASK_RETENTION:
+      TOKENTEE_MAX_ATTEMPTS:
+      TOKENTEE_MAX_BODY_BYTES:
+      TOKENTEE_MAX_QUEUE:
+      TOKENTEE_MAX_UNFINISHED_PER_TENANT:
+      TOKENTEE_MAX_UNFINISHED_PER_TOKEN:
+      TOKENTEE_MAX_EARLY_CANCELS_PER_TENANT:
+      TOKENTEE_MAX_EARLY_CANCELS_PER_TOKEN:
+      TOKENTEE_MAX_VIEWERS_PER_TENANT:
+      TOKENTEE_MAX_VIEWERS_PER_TOKEN:
+
+  worker:
+    <<: *role
+    command: [worker, --host, 0.0.0.0, --port, "8000"]
+    # TOKENTEE_DRAIN_TIMEOUT, and time to hand over what is left then.
+    stop_grace_period: 35s
+    env_file:
+      - path: .env
+        required: false
+    environment:
+      TOKENTEE_REDIS_URL: *redis-url
+      TOKENTEE_UPSTREAM_URL: ${TOKENTEE_UPSTREAM_URL:-http://demo:8001/v1}
+      TOKENTEE_UPSTREAM_KIND:
+      TOKENTEE_UPSTREAM_KEY:
+    extra_hosts: ["host.docker.internal:host-gateway"]
+    depends_on:
+      redis:
+        condition: service_healthy
+      demo:
+        condition: service_started
+
+  redis:
+    image: valkey/valkey:9.1-alpine
+    command: [valkey-server, --port, "6379", --appendonly, "yes", --save, "", --maxmemory-policy, noeviction]
+    restart: unless-stopped
+    stop_grace_period: 30s
+    volumes:
+      - redis:/data
+    healthcheck:
+      # While it loads its data, it answers with an error.
+      test: [CMD-SHELL, valkey-cli -p 6379 ping | grep -q PONG]
+      interval: 2s
+      timeout: 5s
+      start_period: 60s
+
+  demo:
+    <<: *confined
+    build: .
+    command: [demo-upstream, --host, 0.0.0.0, --port, "8001"]
+
+volumes:
+  redis:
