@@ -120,6 +120,20 @@ async def test_a_closed_pipe_makes_ask_cancel_quietly(stack, begin):
     await call.wait_closed()
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+async def test_a_full_disk_makes_ask_cancel_and_say_so(stack, begin):
+    case = stack.upstream.case()
+    with open("/dev/full", "wb") as full:
+        command = await begin("ask", case.marker, stdout=full)
+    call = await case.call()
+
+    call.text("unsaved")
+
+    code, _, errors = await command.finish()
+    assert (code, errors.count("\n"), "No space left" in errors) == (1, 1, True)
+    await call.wait_closed()
+
+
 async def test_a_models_text_cannot_drive_the_terminal(stack, begin, run):
     task = await stack.api.finished(await stack.api.submit(stack.upstream.says(ESCAPES)))
     screen, terminal = os.openpty()

@@ -45,8 +45,12 @@ def run(config: Path | None, url: str | None, main: Callable[[Gateway], int]) ->
     except ValueError as error:
         note(str(error))
         code = Exit.USAGE
-    except BrokenPipeError:
+    except OSError as error:
         # Python flushes standard output as it exits, and would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        code = 128 + signal.SIGPIPE
+        if isinstance(error, BrokenPipeError):
+            code = 128 + signal.SIGPIPE
+        else:
+            note(f"Cannot read the input or write the output: {error}")
+            code = Exit.FAILED
     sys.exit(code)
