@@ -92,7 +92,7 @@ class LocalCompose:
 
     async def add(self, *names):
         """Starts a replica of each, and waits for their health checks."""
-        started = [self._start(name) for name in names]
+        started = [self.start(name) for name in names]
         for replica in started:
             await self.healthy(replica)
         return started
@@ -112,7 +112,7 @@ class LocalCompose:
             command = [sys.executable if words[0] == "python" else need(words[0]), *words[1:]]
         return not (await asyncio.to_thread(subprocess.run, command, capture_output=True)).returncode
 
-    def _start(self, name):
+    def start(self, name, **more_env):
         service, folder = self.services[name], Path(tempfile.mkdtemp(dir=self.folder))
         address = next(self._addresses) if "deploy" in service else "127.0.0.1"
         words = [self._local(word, address) for word in service["command"]]
@@ -131,7 +131,7 @@ class LocalCompose:
             for variable, value in service.get("environment", {}).items()
             if value is not None
         }
-        replica = Process(command, folder, env)
+        replica = Process(command, folder, env | more_env)
         replica.service, replica.address = service, address
         self._exits.callback(replica.kill)
         self.replicas[name].append(replica)

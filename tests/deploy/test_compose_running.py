@@ -10,7 +10,7 @@ from tests.deploy.compose import LocalCompose
 from tests.deploy.doctor import run_doctor
 from tests.support.api import Stream
 from tests.support.nginx import Nginx
-from tests.support.processes import until
+from tests.support.processes import free_port, until
 from tests.support.upstream import Upstream
 from tokentee.settings import Settings
 from tokentee_cli.demo import SCRIPT
@@ -67,18 +67,23 @@ async def test_the_size_of_a_body_is_limited_by_the_gateway_alone(compose):
     assert (refused.status, (await refused.json())["error"]["code"]) == (413, "body_too_large")
 
 
-async def test_nginx_finds_a_new_gateway_and_goes_round_a_stopped_one(compose):
-    (added,) = await compose.add("gateway")
-
-    async def logged(field, start):
+async def test_nginx_finds_a_new_gateway_and_goes_round_one_that_is_unready_or_gone(compose):
+    async def logged(field, start, since=0):
         assert (await compose.api.call("GET", "/v1/channels/any?token=not-for-logs"))[0] == 200
-        return any(request[field].startswith(start) for request in requests_of(compose))
+        return any(request[field].startswith(start) for request in requests_of(compose)[since:])
 
-    await until(lambda: logged("gateway", f"{added.address}:"))
-    added.signal(signal.SIGTERM)
-    assert await added.exited() == 0
-    await until(lambda: logged("gatewayStatus", "502, 200"))
-    assert not await compose.check(added)
+    # nginx has looked the gateways up before there is a third.
+    await until(lambda: logged("gateway", f"{compose.replicas['gateway'][0].address}:"))
+    added = compose.start("gateway", TOKENTEE_REDIS_URL=f"redis://127.0.0.1:{free_port()}")
+    try:
+        await until(lambda: logged("gateway", f"{added.address}:"))
+        await until(lambda: logged("gatewayStatus", "503, 200"), 60)
+        assert not await compose.check(added)
+        added.kill()
+        seen = len(requests_of(compose))
+        await until(lambda: logged("gatewayStatus", "502, 200", seen))
+    finally:
+        compose.replicas["gateway"].remove(added)
     assert "not-for-logs" not in compose.replicas["nginx"][0].output
 
 
@@ -89,7 +94,7 @@ async def test_a_task_outlives_a_restart_of_redis(compose):
     await redis.exited()
     assert not await compose.check(redis)
     redis.start()
-    for replica in (redis, *compose.replicas["gateway"][:2]):
+    for replica in (redis, *compose.replicas["gateway"]):
         await compose.healthy(replica)
     assert await compose.api.get(task) == task
 
