@@ -1,6 +1,7 @@
 """The HTTP client for upstreams and webhooks."""
 
 import asyncio
+import logging
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ from tokentee.store.tasks import Job
 from tokentee.upstream import Offer, Upstream
 from tokentee_workers.endpoint import Endpoint
 from tokentee_workers.failure import Failure, from_status
+
+log = logging.getLogger(__name__)
 
 CONNECTION_FAULTS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 MOST_ERROR_BYTES = 1 << 16
@@ -116,7 +119,8 @@ class Caller:
 
     def error(self, failure: Failure) -> Error:
         """What viewers may see of it. It is shortened last, so that no key is cut in two and missed."""
-        return Error(failure.code, self._endpoint.redact(failure.message)[:LONGEST_MESSAGE], failure.status)
+        message = self._endpoint.redact(failure.message[:MOST_ERROR_BYTES])
+        return Error(failure.code, message[:LONGEST_MESSAGE], failure.status)
 
     async def stop(self, stop: dict[str, Any]) -> bool:
         """Makes the upstream's stop call. Returns False if it is worth trying again."""
@@ -124,6 +128,9 @@ class Caller:
             url = self._endpoint.url(stop["params"], stop["path"])
             call = Call(url, self._endpoint.headers.copy(), msgspec.json.encode(stop["body"]))
             async with asyncio.timeout(SHORT_CALL), self.post(call) as response:
+                if response.status >= 300:
+                    fields = {"upstream": self.upstream.name, "status": response.status}
+                    log.warning("an upstream refused a stop call", extra={"fields": fields})
                 return response.status < 500 and response.status not in (408, 429)
         except (*CONNECTION_FAULTS, Failure):  # Failure: this worker's URL has other placeholders.
             return False

@@ -68,6 +68,12 @@ class Answer:
         call.name, call.arguments = call.name or text_in(name), arguments or call.arguments
         self.events.append(ToolCallPiece(call.index, call.call_id, call.name, arguments))
 
+    def join_deltas(self) -> None:
+        """Under load a read holds several tokens, and storing one event costs much less than storing each."""
+        texts = [event.text for event in self.events if type(event) is Delta]
+        if len(texts) == len(self.events):
+            self.events = [Delta("".join(texts))]
+
     def snapshot(self) -> Snapshot:
         message = self._so_far()
         for event in self.events:

@@ -75,8 +75,8 @@ class Provider(Answer, ABC):
         self._leftover = Leftover(max_event_bytes)
         self._mender: Mender | None = None
         self._at_end = self._torn = False
-        self.raw_event: str | None = None
-        """The name of an event whose data is text even where it looks like JSON."""
+        self.undecoded: tuple[str, ...] = ("error",)
+        """A format may add the name of an event whose data is text even where it looks like JSON."""
         self.setup()
 
     def setup(self) -> None:
@@ -102,27 +102,26 @@ class Provider(Answer, ABC):
         """Called if the body ended in good order."""
 
     def wrap_up(self) -> None:
-        """Brings `usage` and `provider_data` up to date, after a failure too."""
+        """Brings `usage` and `provider_data` up to date, after a failure too. It must not raise."""
 
     def feed(self, data: bytes) -> None:
         """Raises nothing but Failure."""
-        if self._split is None:
+        split, decode = self._split, self._decode
+        if split is None:
             if not (data := data.lstrip(BLANK)):
                 return
-            self._split = splitter(data[:1], self.json_lines, self._limit, self._leftover)
+            split = self._split = splitter(data[:1], self.json_lines, self._limit, self._leftover)
         try:
-            for name, text, _ in self._split(data):
-                if name == "error":
-                    raise from_stream(text)
-                if name == self.raw_event and text != "[DONE]":
-                    self.say(text)
-                    continue
-                try:
-                    payload = self._decode(text)
-                except msgspec.DecodeError:
-                    self._read_odd(name, text)
+            for name, text, _ in split(data):
+                if name in self.undecoded:
+                    self._read_undecoded(name, text)
                 else:
-                    self.read(name, payload)
+                    try:
+                        payload = decode(text)
+                    except msgspec.DecodeError:
+                        self._read_odd(name, text)
+                    else:
+                        self.read(name, payload)
                 if self.finished:
                     return
         except EventTooLarge as error:
@@ -130,6 +129,13 @@ class Provider(Answer, ABC):
             raise Failure("event_too_large", message) from None
         except _MISSHAPEN:
             raise malformed(f"an event that is not in the {self.upstream.kind} format") from None
+        if len(self.events) > 1:
+            self.join_deltas()
+
+    def _read_undecoded(self, name: str, text: str) -> None:
+        if name == "error":
+            raise from_stream(text)
+        self.read_done() if text == "[DONE]" else self.say(text)
 
     def _read_odd(self, name: str, text: str) -> None:
         if text.strip() == "[DONE]":

@@ -75,16 +75,12 @@ class Format(Provider):
         kind, answer = event.event, event.answer
         if kind == "text_chunk":
             self.say(event.data["text"])
-        elif type(answer) is not str:
+        elif kind not in ("message", "agent_message", "message_file") or type(answer) is not str:
             self._beyond_text(kind, event)
-        elif kind == "message_replace":
-            self.replace_text(answer)
-        elif not answer:
-            return
-        elif kind == "message" and self._agent_spoke:  # The newer Agent app repeats its whole answer.
+        elif answer and kind == "message" and self._agent_spoke:  # The newer Agent app repeats its whole answer.
             self._agent_spoke = False
             self.replace_text(answer)
-        elif kind in ("message", "agent_message", "message_file"):
+        elif answer:
             self._agent_spoke = kind == "agent_message"
             self.events.append(Delta(answer))
 
@@ -109,6 +105,8 @@ class Format(Provider):
             raise from_stream({"status": event.status, "code": event.code, "message": event.message})
         if kind == "reasoning_chunk":
             self.think(event.data.get("reasoning"))
+        elif kind == "message_replace":
+            self.replace_text(text_in(event.answer))
         elif kind == "text_replace":
             self.replace_text(text_in(event.data["text"]))
         elif kind == "agent_thought" and event.tool:

@@ -22,8 +22,8 @@ class Leftover:
         self._room = limit
 
     def add(self, line: str) -> None:
-        # Older llama.cpp reports an error in a field of that name.
-        line = line.removeprefix("error:")
+        if line.startswith("error: {"):  # Older llama.cpp reports an error in a field of that name.
+            line = f'{{"error": {line.removeprefix("error:")}}}'
         if self.lines or line.lstrip().startswith(("{", "[", "<")):
             self.lines.append(line)
             self._room -= len(line)

@@ -95,7 +95,10 @@ class Format(Provider):
                 if delta.reasoning_details:
                     self._reasoning_details(delta.reasoning_details, bool(thought))
                 if content := delta.content:
-                    self.events.append(Delta(content)) if isinstance(content, str) else self._parts(content)
+                    if type(content) is str:
+                        self.events.append(Delta(content))
+                    else:
+                        self._parts(content)
                 if delta.tool_calls or delta.refusal or delta.annotations or delta.function_call:
                     self._beyond_text(delta)
             if choice.finish_reason or choice.error:
@@ -118,7 +121,7 @@ class Format(Provider):
         details = [detail | ({_text_field(detail): "".join(text)} if text else {}) for detail, text in self._details]
         self.keep(reasoningDetails=details)
 
-    def _parts(self, parts: list[dict[str, Any]]) -> None:
+    def _parts(self, parts: Any) -> None:
         """Mistral's other form of `content`."""
         for part in parts:
             self.say(part.get("text"))

@@ -93,7 +93,7 @@ class Format(Provider):
 
     def _item_done(self, index: Any, item: dict[str, Any]) -> None:
         """It repeats the deltas, so it is read only from a server that sent none."""
-        self._output.append(item)
+        self._output.append({**item})
         if item["type"] in _CALLS:
             if index not in self.calls or not self.calls[index].arguments:
                 self.call_tool(index, item.get("call_id"), item.get("name"), item.get("arguments") or item.get("input"))
@@ -127,7 +127,7 @@ class Format(Provider):
         if kind in ("response.failed", "response.cancelled") or response.get("status") == "failed":
             raise from_stream({"error": response.get("error") or f"the response ended with {kind}"})
         if kind in ("response.completed", "response.incomplete"):
-            output = [dict(item) for item in response.get("output") or ()]
+            output = [{**item} for item in response.get("output") or ()]
             for index, item in enumerate(() if self._output else output):
                 self._item_done(index, item)
             self._output = output or self._output

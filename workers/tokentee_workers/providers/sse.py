@@ -54,7 +54,7 @@ class Format(Provider):
         path = (self.upstream.text_path or "").removeprefix("$").replace("[", ".").replace("]", "")
         self._path = [step for step in path.split(".") if step]
         if self._text_event and not self._path:
-            self.raw_event = self._text_event
+            self.undecoded += (self._text_event,)
 
     def read(self, name: str, payload: Any) -> None:
         is_object = type(payload) is dict
