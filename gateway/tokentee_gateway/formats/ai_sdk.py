@@ -71,6 +71,9 @@ class UiMessageStream(StockFormat):
     def tool_start(self, call: ToolUse) -> bytes:
         return self._turn_to("") + frame({"type": "tool-input-start", **_naming(call)})
 
+    def tool_name(self, call: ToolUse) -> bytes:
+        return b""  # The call is named again at `done`.
+
     def tool_arguments(self, call: ToolUse, piece: str) -> bytes:
         return frame({"type": "tool-input-delta", "toolCallId": call.call_id, "inputTextDelta": piece})
 

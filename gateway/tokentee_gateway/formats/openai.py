@@ -43,6 +43,9 @@ class Chunks(StockFormat):
     def tool_start(self, call: ToolUse) -> bytes:
         return self._chunk({"tool_calls": [{"index": call.index, **tool_call(call.call_id, call.name, "")}]})
 
+    def tool_name(self, call: ToolUse) -> bytes:
+        return self._chunk({"tool_calls": [{"index": call.index, "function": {"name": call.name, "arguments": ""}}]})
+
     def tool_arguments(self, call: ToolUse, piece: str) -> bytes:
         return self._chunk({"tool_calls": [{"index": call.index, "function": {"arguments": piece}}]})
 
@@ -63,7 +66,11 @@ class Chunks(StockFormat):
         if done.status != "completed":
             return _failure(done.error or CANCELLED)
         reason = _finish_reason(done.finish_reason, bool(self.calls), self._text_field == b"refusal")
-        last = {"index": 0, "delta": _annotations(self.sources), "finish_reason": reason}
+        delta = _annotations(self.sources) | _reasoning_details(done.provider_data)
+        for call in self.calls.values():
+            if extra := _extra_content(done.provider_data, call.call_id):
+                delta.setdefault("tool_calls", []).append({"index": call.index, "function": {"arguments": ""}} | extra)
+        last = {"index": 0, "delta": delta, "finish_reason": reason}
         usage = {"usage": _usage(done.usage)} if done.usage else {}
         if usage and self.usage_apart:
             return frame(self._fields | {"choices": [last]}) + frame(self._fields | {"choices": []} | usage) + END
@@ -100,11 +107,15 @@ def completion(task: Task) -> dict[str, Any]:
         "content": None if refused or (task.tool_calls and not task.text) else task.text,
         "refusal": task.text if refused else None,
         **_annotations(task.sources),
+        **_reasoning_details(task.provider_data),
     }
     if task.reasoning:
         message["reasoning_content"] = task.reasoning
     if task.tool_calls:
-        message["tool_calls"] = [tool_call(call.call_id, call.name, call.arguments) for call in task.tool_calls]
+        message["tool_calls"] = [
+            tool_call(call.call_id, call.name, call.arguments) | _extra_content(task.provider_data, call.call_id)
+            for call in task.tool_calls
+        ]
     reason = _finish_reason(task.finish_reason, bool(task.tool_calls), refused)
     created = int(datetime.fromisoformat(task.created_at).timestamp())
     return _fields("chat.completion", task.task_id, created, task.metadata) | {
@@ -137,6 +148,18 @@ def _annotations(sources: Iterable[Citation]) -> dict[str, Any]:
         if source.url
     ]
     return {"annotations": [{"type": "url_citation", "url_citation": one} for one in cited]} if cited else {}
+
+
+def _reasoning_details(provider_data: dict[str, Any] | None) -> dict[str, Any]:
+    """OpenRouter wants these back in the next turn."""
+    details = (provider_data or {}).get("reasoningDetails")
+    return {"reasoning_details": details} if details else {}
+
+
+def _extra_content(provider_data: dict[str, Any] | None, call_id: str) -> dict[str, Any]:
+    """Gemini's thought signature, without which it refuses the call's result."""
+    by_call = (provider_data or {}).get("extraContent")
+    return {"extra_content": by_call[call_id]} if isinstance(by_call, dict) and call_id in by_call else {}
 
 
 def _usage(usage: Usage) -> dict[str, Any]:

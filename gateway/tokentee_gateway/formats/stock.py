@@ -102,11 +102,13 @@ class StockFormat(Format):
         return b""
 
     def _tool_call(self, piece: ToolCallPiece) -> bytes:
-        start = b""
-        if piece.index not in self.calls:
-            self.calls[piece.index] = ToolUse(piece.index, piece.call_id or f"call_{piece.index}", piece.name)
-            start = self.tool_start(self.calls[piece.index])
-        call = self.calls[piece.index]
+        start, call = b"", self.calls.get(piece.index)
+        if call is None:
+            call = self.calls[piece.index] = ToolUse(piece.index, piece.call_id or f"call_{piece.index}", piece.name)
+            start = self.tool_start(call)
+        elif piece.name and not call.name:
+            call.name = piece.name
+            start = self.tool_name(call)
         call.pieces.append(piece.arguments)
         return start + (self.tool_arguments(call, piece.arguments) if piece.arguments else b"")
 
@@ -159,6 +161,10 @@ class StockFormat(Format):
 
     @abstractmethod
     def tool_start(self, call: ToolUse) -> bytes: ...
+
+    @abstractmethod
+    def tool_name(self, call: ToolUse) -> bytes:
+        """For a call that started without one."""
 
     @abstractmethod
     def tool_arguments(self, call: ToolUse, piece: str) -> bytes: ...
