@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from tokentee.events import Delta, Reasoning
+from tokentee.events import Data, Delta, Reasoning
 from tokentee.upstream import Upstream
 from tokentee_workers.failure import Failure, from_stream
 from tokentee_workers.providers.answer import count_in, usage_of
@@ -146,6 +146,8 @@ class Format(Provider):
 
     def _beyond_text(self, delta: _Delta) -> None:
         if delta.refusal:
+            if not self._refused:  # OpenAI's SDKs must be told before the text comes.
+                self.events.append(Data("refusal"))
             self._refused = True
             self.say(delta.refusal)
         for annotation in delta.annotations or ():
