@@ -54,12 +54,14 @@ class Answer:
         first = len(self.sent_at)
         data = b"".join(self._frames[first : first + count])
         self.sent_at.extend([time.monotonic()] * count)
-        if not self.transport.is_closing():
-            self.transport.write(data)
+        self._write(data)
 
     def finish(self):
+        self._write(self._ending)
+
+    def _write(self, data):
         if not self.transport.is_closing():
-            self.transport.write(self._ending)
+            self.transport.write(data)
 
 
 def at_once(count):

@@ -20,6 +20,7 @@ worker_processes 1;
 events {{ worker_connections 8192; }}
 http {{
     access_log off;
+    keepalive_requests 100000;
     client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; scgi_temp_path .; uwsgi_temp_path .;
     nchan_shared_memory_size 256m;
     {upstream}
@@ -31,31 +32,20 @@ http {{
     }}
 }}
 """
-_HANDSHAKE = (
-    "GET /publish/{} HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n"
-    "Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
-)
 
 
-def _frame(message):
-    """A short WebSocket text message. A mask of zeros leaves it as it is."""
-    return bytes([0x81, 0x80 | len(message), 0, 0, 0, 0]) + message.encode()
+def _post(message):
+    return f"POST /publish/NAME HTTP/1.1\r\nHost: x\r\nContent-Length: {len(message)}\r\n\r\n{message}".encode()
 
 
-class _Published(Answer, asyncio.Protocol):
-    """An answer that goes to Nchan over a WebSocket, which costs it less than a POST for each token."""
+class _Published(Answer):
+    """An answer that goes to Nchan as pipelined POSTs on one connection, which costs it less than a WebSocket."""
 
-    _frames = tuple(_frame(f'{{"type":"delta","text":"{token}"}}') for token in TOKENS[:10_000])
-    _ending = _frame('{"type":"done"}')
+    _frames = tuple(_post(f'{{"type":"delta","text":"{token}"}}') for token in TOKENS[:10_000])
+    _ending = _post('{"type":"done"}')
 
-    def connection_made(self, transport):
-        self.transport = transport
-        transport.write(_HANDSHAKE.format(self.name).encode())
-
-    def data_received(self, data):
-        if not self.asked.done():
-            assert data.startswith(b"HTTP/1.1 101"), data
-            self.attach(self.transport)
+    def _write(self, data):
+        super()._write(data.replace(b"NAME", self.name.encode()))
 
 
 class Nchan(System):
@@ -83,9 +73,9 @@ class Nchan(System):
     async def ask(self, script=None):
         answer = _Published(script)
         answer.path = f"/events/{answer.name}"
-        transport, _ = await asyncio.get_running_loop().create_connection(lambda: answer, "127.0.0.1", self.port)
+        transport, _ = await asyncio.get_running_loop().create_connection(asyncio.Protocol, "127.0.0.1", self.port)
         self.exits.callback(transport.abort)
-        await answer.asked
+        answer.attach(transport)
         return answer
 
 

@@ -53,7 +53,7 @@ async def replay(system, viewers, seconds):
 WORKLOADS = {
     "light": (50, partial(live, per_answer=1)),
     "chat": (300, partial(live, per_answer=1)),
-    "busy-chat": (1000, partial(live, per_answer=1)),
+    "busy-chat": (800, partial(live, per_answer=1)),
     "tabs": (1200, partial(live, per_answer=4)),
     "broadcast": (1500, partial(live, per_answer=None)),
     "replay": (200, replay),

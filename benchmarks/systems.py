@@ -1,6 +1,5 @@
 """The systems under test, each as real processes behind one small interface."""
 
-import asyncio
 import importlib.util
 import sys
 import tempfile
@@ -11,7 +10,8 @@ from benchmarks.meters import Meter
 from benchmarks.model import Model
 from benchmarks.viewer import Viewer
 from tests.support.api import new_session
-from tests.support.processes import ROOT, Process, free_port, until
+from tests.support.cluster import Cluster
+from tests.support.processes import ROOT, Process, free_port
 from tests.support.redis import RedisServer
 from tests.support.stack import Stack
 
@@ -84,13 +84,9 @@ class Tokentee(System):
 
 class TokenteeOnCluster(Tokentee):
     async def _start_redis(self):
-        nodes = [self.own(RedisServer(self.folder, "--cluster-enabled", "yes")) for _ in range(3)]
-        await asyncio.gather(*(node.listening() for node in nodes))
-        for number, node in enumerate(nodes):
-            node.client.execute_command("CLUSTER", "ADDSLOTSRANGE", number * 16384 // 3, (number + 1) * 16384 // 3 - 1)
-            node.client.execute_command("CLUSTER", "MEET", "127.0.0.1", nodes[0].port)
-        await until(lambda: all("cluster_state:ok" in node.client.execute_command("CLUSTER", "INFO") for node in nodes))
-        return nodes[0].url
+        cluster = await self.exits.enter_async_context(Cluster(self.folder))
+        self.processes += cluster.nodes
+        return cluster.url
 
 
 class Relay(System):
