@@ -23,11 +23,13 @@ _MODEL_CHOOSERS = frozenset(
         fold,
         (
             *("models", "model_list", "model_id", "deployment", "deployment_id", "engine"),
-            *("fallbacks", "context_window_fallbacks", "content_policy_fallbacks"),
+            *("fallbacks", "context_window_fallbacks", "context_window_fallback_dict", "content_policy_fallbacks"),
         ),
     )
 )
 """They can send a call to another model than `model`, in OpenRouter, LiteLLM or a URL."""
+_LAYERS = frozenset(map(fold, ("extra_body", "fallbacks")))
+"""LiteLLM lays what they hold over the request."""
 
 
 def _setting(name: str) -> str:
@@ -56,15 +58,21 @@ def override(request: dict[str, Any], overrides: dict[str, Any]) -> dict[str, An
     """Like `merge`, and drops what else in the request could undo an override."""
     if not overrides:
         return request
-    settings = {_setting(name) for name in overrides}
+    settings = frozenset(map(_setting, overrides))
     rivals = _MODEL_CHOOSERS if "model" in settings else frozenset()
-    kept: dict[str, Any] = {}
-    for name, value in request.items():
-        if (folded := fold(name)) == "extrabody" and isinstance(value, dict):  # LiteLLM lays it over the request.
-            kept[name] = {key: value[key] for key in value if _setting(key) not in settings and fold(key) not in rivals}
-        elif folded not in rivals:
-            kept[name] = value
-    return merge(kept, overrides)
+    return merge(_without(request, rivals, settings | rivals), overrides)
+
+
+def _without(value: Any, settings: frozenset[str], in_layers: frozenset[str]) -> Any:
+    if isinstance(value, list):
+        return [_without(item, settings, in_layers) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        name: _without(item, in_layers, in_layers) if setting in _LAYERS else item
+        for name, item in value.items()
+        if (setting := _setting(name)) not in settings
+    }
 
 
 def override_params(params: dict[str, str], overrides: dict[str, Any]) -> dict[str, str]:

@@ -20,6 +20,7 @@ DEEPEST = 128
 LONGEST_NUMBER = 400
 """Converting digits takes quadratic time, which adds up only in a large body."""
 
+_BLOCK = 1 << 16
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
@@ -40,26 +41,32 @@ async def _read(request: Request, settings: Settings) -> bytes:
     limit = settings.max_body_bytes
     if int(request.headers.get("content-length", 0)) > limit:
         raise _too_large(limit)
-    data = bytearray()
+    pieces, size = [], 0
     try:
         async with asyncio.timeout(settings.body_timeout):
             async for piece in request.stream():
-                data += piece
-                if len(data) > limit:
+                pieces.append(piece)
+                if (size := size + len(piece)) > limit:
                     raise _too_large(limit)
     except (TimeoutError, ClientDisconnect):
         raise ApiError(408, "body_timeout", "The body did not arrive in time (body_timeout).") from None
-    return bytes(data)
+    return b"".join(pieces)
 
 
 def _too_large(limit: int) -> ApiError:
     return ApiError(413, "body_too_large", f"The body is larger than {limit} bytes (max_body_bytes).")
 
 
+def _shortened(block: bytes) -> bytes:
+    """A block without punctuation, such as base64, has no shape. Its first byte stays, since that may be escaped."""
+    return block if any(mark in block for mark in b'"\\[]{},') else block[:1]
+
+
 def check_shape(data: bytes) -> None:
     """Judges JSON without decoding it. Every step is one pass in C, and what strings hold does not count."""
     if len(data) < MOST_VALUES and data.count(b"[") + data.count(b"{") <= DEEPEST:
         return
+    data = b"".join(map(_shortened, (data[start : start + _BLOCK] for start in range(0, len(data), _BLOCK))))
     if b"\\" in data:
         data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
     most_quotes = 4 * MOST_VALUES  # A value and its key.

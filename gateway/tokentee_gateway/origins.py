@@ -108,7 +108,7 @@ class OriginGuard:
                 app = error_response(ApiError(403, "foreign_origin", "List this page's origin in allowed_origins."))
         if origins.keyless:
             refusal = origins.keyless_refusal((scope.get("client") or [""])[0], host)
-            # Orchestrators probe by any name, and learn nothing.
+            # Orchestrators probe by any name and from any address.
             if refusal and scope["path"].removeprefix(scope.get("root_path", "")) not in ("/healthz", "/readyz"):
                 app = error_response(refusal)
         return await app(scope, receive, send)

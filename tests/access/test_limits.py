@@ -3,6 +3,7 @@ import base64
 import json
 import resource
 import sys
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
@@ -49,15 +50,18 @@ def depth_of(value):
     return 0 if inner is None else 1 + max(map(depth_of, inner), default=0)
 
 
-awkward = st.text('"\\[]{},é', max_size=6)
+awkward = st.text('"\\[]{},é\n', max_size=6)
+values = st.recursive(awkward, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(awkward, inner, max_size=3))
 
 
-@given(st.recursive(awkward, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(awkward, inner, max_size=3)))
-def test_depth_is_judged_exactly_whatever_the_strings_hold(value):
+@given(values, st.integers(1, 9))
+def test_depth_is_judged_exactly_whatever_the_strings_hold(value, block):
     room = DEEPEST - depth_of(value)
-    check_shape(b"[" * room + json.dumps(value).encode() + b"]" * room)
-    with pytest.raises(ApiError, match="nested"):
-        check_shape(b"[" * (room + 1) + json.dumps(value).encode() + b"]" * (room + 1))
+    deepest = b"[" * room + json.dumps(value).encode() + b"]" * room
+    with patch.object(bodies, "_BLOCK", block):
+        check_shape(deepest)
+        with pytest.raises(ApiError, match="nested"):
+            check_shape(b"[%b]" % deepest)
 
 
 def test_only_values_outside_strings_count(monkeypatch):

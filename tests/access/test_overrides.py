@@ -41,9 +41,11 @@ def test_what_is_not_overridden_is_kept():
     assert override(request, GEMINI) == expected | {"extra_body": {"top_k": 1}}
 
 
-def test_extra_body_cannot_bring_a_setting_back():
+def test_extra_body_and_fallbacks_cannot_bring_a_setting_back():
     request = {"extra_body": {"model": "big", "models": ["big"], "n_predict": 999, "top_k": 1}}
     assert override(request, MODEL | LIMIT) == {"extra_body": {"top_k": 1}} | MODEL | LIMIT
+    request = {"fallbacks": ["a", {"model": "b", "max_tokens": 999, "extra_body": {"max_tokens": 999}}]}
+    assert override(request, LIMIT) == {"fallbacks": ["a", {"model": "b", "extra_body": {}}]} | LIMIT
 
 
 def test_a_default_gives_way_to_the_same_setting_under_another_name():

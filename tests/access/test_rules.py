@@ -63,6 +63,7 @@ PUBLIC = {
     "GET /readyz": "/readyz",
     "GET /openapi.json": "/openapi.json",
     "GET /": "/",
+    "GET /console/{name}": "/console/index.html",
     "GET /client.js": "/client.js",
     "GET /client.d.ts": "/client.d.ts",
 }
@@ -140,8 +141,8 @@ async def test_who_gets_in(keyed, route):
             listed = (await keyed.api.call("GET", f"/v1/channels/{channel}"))[1]["tasks"]
             assert [found["finishedAt"] for found in listed] == [None], f"{kind} changed something"
         if method == "GET":
-            assert (head := await anyone.request("HEAD", path, **options)).status == statuses[kind]
-            head.close()
+            async with await anyone.request("HEAD", path, **options) as head:
+                assert head.status == statuses[kind]
         await keyed.api.call("DELETE", f"/v1/tasks/{task['taskId']}")
 
     assert {kind for kind in kinds if statuses[kind] < 300} == RULES[route]
