@@ -19,25 +19,57 @@ SCRIPT = (
     "is closed. Any text arrives as it was sent: 你好, مرحبا, 🎉.\n\n"
     "For real answers, set TOKENTEE_UPSTREAM_URL and TOKENTEE_UPSTREAM_KEY."
 )
+THOUGHT = "The question asks me to think. I am a script, so this reasoning is fixed too."
+SOURCES = {
+    "Server-sent events": "https://html.spec.whatwg.org/multipage/server-sent-events.html",
+    "Redis streams": "https://redis.io/docs/latest/develop/data-types/streams/",
+}
 
 
-def _chunks() -> Iterator[dict[str, Any]]:
-    words = re.findall(r"\S+\s*", SCRIPT)
+def _words(text: str) -> list[str]:
+    return re.findall(r"\S+\s*", text)
+
+
+def _deltas(question: str) -> Iterator[dict[str, Any]]:
+    """Words in the question add reasoning, sources or a tool call to the script."""
+    if re.search(r"\b(think|reason)", question):
+        yield from ({"reasoning_content": word} for word in _words(THOUGHT))
+    yield from ({"content": word} for word in _words(SCRIPT))
+    if re.search(r"\b(cite|source)", question):
+        for title, url in SOURCES.items():
+            yield {"annotations": [{"type": "url_citation", "url_citation": {"title": title, "url": url}}]}
+    if re.search(r"\btool", question):
+        call = {"index": 0, "id": "call_demo", "type": "function", "function": {"name": "get_weather", "arguments": ""}}
+        yield {"tool_calls": [call]}
+        for piece in _words('{"city": "Lisbon", "unit": "celsius"}'):
+            yield {"tool_calls": [{"index": 0, "function": {"arguments": piece}}]}
+
+
+def _chunks(question: str) -> Iterator[dict[str, Any]]:
+    deltas = list(_deltas(question))
+    finish = "tool_calls" if "tool_calls" in deltas[-1] else "stop"
     base = {"id": "chatcmpl-demo", "object": "chat.completion.chunk", "created": int(time.time()), "model": "demo"}
-    for delta in [{"role": "assistant"}, *({"content": word} for word in words), {}]:
-        yield base | {"choices": [{"index": 0, "delta": delta, "finish_reason": None if delta else "stop"}]}
+    for delta in [{"role": "assistant"}, *deltas, {}]:
+        yield base | {"choices": [{"index": 0, "delta": delta, "finish_reason": None if delta else finish}]}
     yield base | {
         "choices": [],
-        "usage": {"prompt_tokens": 0, "completion_tokens": len(words), "total_tokens": len(words)},
+        "usage": {"prompt_tokens": 0, "completion_tokens": len(deltas), "total_tokens": len(deltas)},
     }
 
 
+async def _question(request: web.Request) -> str:
+    """Empty for a request with no messages, since the demo answers anything."""
+    with suppress(ValueError, LookupError, TypeError):
+        return str((await request.json())["messages"][-1]["content"]).lower()
+    return ""
+
+
 async def _answer(request: web.Request) -> web.StreamResponse:
-    await request.release()
+    question = await _question(request)
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     with suppress(ConnectionError):
         await response.prepare(request)
-        for chunk in _chunks():
+        for chunk in _chunks(question):
             await response.write(b"data: %b\n\n" % to_json(chunk))
             await asyncio.sleep(1 / TOKENS_PER_SECOND)
         await response.write_eof(b"data: [DONE]\n\n")
@@ -47,7 +79,7 @@ async def _answer(request: web.Request) -> web.StreamResponse:
 @asynccontextmanager
 async def demo_upstream(host: str = "127.0.0.1", port: int = 0) -> AsyncIterator[str]:
     """Yields its base URL."""
-    app = web.Application()
+    app = web.Application(client_max_size=0)  # No limit: the gateway has applied its own.
     app.router.add_post("/v1/chat/completions", _answer)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()

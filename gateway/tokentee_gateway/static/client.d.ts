@@ -1,0 +1,108 @@
+export type Status = "queued" | "running" | "completed" | "failed" | "cancelled";
+
+export interface Problem {
+  readonly code: string;
+  readonly message: string;
+  /** The upstream's HTTP status, if it gave one. */
+  readonly status?: number;
+}
+
+export interface ToolCall {
+  readonly callId: string;
+  readonly name: string;
+  /** JSON text, incomplete while the call streams. */
+  readonly arguments: string;
+}
+
+export interface Source {
+  readonly title?: string;
+  /** As the upstream gave it. Check its scheme before linking to it. */
+  readonly url?: string;
+  readonly text?: string;
+}
+
+export interface Usage {
+  readonly inputTokens: number;
+  readonly outputTokens: number;
+  readonly totalTokens: number;
+  readonly reasoningTokens?: number;
+  readonly cachedInputTokens?: number;
+}
+
+/** One answer. It is a new object whenever it changes, and the same one otherwise. */
+export interface Bubble {
+  readonly msgId: string;
+  /** Of the first step that has any. */
+  readonly metadata: unknown;
+
+  // Joined over all steps, in order.
+  readonly text: string;
+  readonly reasoning: string;
+  readonly toolCalls: readonly ToolCall[];
+  readonly sources: readonly Source[];
+  readonly data: readonly { readonly name: string; readonly data: unknown }[];
+
+  // Of the highest step.
+  readonly step: number;
+  /** Null until the gateway has accepted the task. */
+  readonly taskId: string | null;
+  readonly status: Status;
+  readonly finishReason: string | null;
+  readonly usage: Usage | null;
+  readonly error: Problem | null;
+  readonly providerData: Readonly<Record<string, unknown>> | null;
+}
+
+export interface State {
+  /** Oldest first. */
+  readonly bubbles: readonly Bubble[];
+  /** `failed` means that the gateway refused the connection. `reconnect()` and tab focus try again. */
+  readonly connection: "closed" | "connecting" | "streaming" | "polling" | "reconnecting" | "failed";
+  /** The latest problem that is no bubble's own. A new connection clears it. */
+  readonly error: Problem | null;
+}
+
+export type ClientOptions = ({ channel: string; taskId?: never } | { taskId: string; channel?: never }) & {
+  /** The gateway, with its prefix if it is mounted under one. By default the page's origin. */
+  url?: string | URL;
+  /** A function is called for the first request, and again whenever the gateway refuses its token. */
+  token?: string | (() => string | Promise<string>);
+  /** `auto`, the default, streams, and polls if the stream is held back. */
+  transport?: "auto" | "stream" | "poll";
+  /** Listeners hear once per `frame` (the default), or every 100 ms when the browser is `idle`. */
+  batch?: "frame" | "idle";
+  /** The gateway's `heartbeat` setting, in seconds. Default 15. */
+  heartbeat?: number;
+  /** Seconds that a stream may lag before it counts as stalled. Default 3. */
+  patience?: number;
+};
+
+export interface SendOptions {
+  /** Random by default. Sending the same msgId, step and request again makes no second answer. */
+  msgId?: string;
+  step?: number;
+  upstream?: string;
+  params?: Record<string, string>;
+  metadata?: unknown;
+  cancelIfUnwatchedFor?: number;
+}
+
+/** Each function works when detached from the object. */
+export interface Client {
+  /** Submits the upstream's own request body. Its bubble exists on return; a refusal becomes the bubble's `error`. */
+  readonly send: (request: object, options?: SendOptions) => string;
+  /** Freezes the bubble and cancels all its steps. Gives false, and unfreezes it, if the cancel did not get through. */
+  readonly stop: (msgId: string) => Promise<boolean>;
+  /** The client is connected while it has a listener. Returns the function that unsubscribes. */
+  readonly subscribe: (listener: (state: State) => void) => () => void;
+  readonly getSnapshot: () => State;
+  readonly getBubble: (msgId: string) => Bubble | undefined;
+  /** The bubble, once its highest step has finished. Rejects if the gateway refuses the connection. */
+  readonly wait: (msgId: string) => Promise<Bubble>;
+  /** Drops the connection and resumes on a new one. */
+  readonly reconnect: () => void;
+}
+
+export function createClient(options: ClientOptions): Client;
+
+export function isFinished(bubble: { readonly status: Status }): boolean;
