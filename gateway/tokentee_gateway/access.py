@@ -19,6 +19,7 @@ from tokentee.tokens import FOR_EVER, Claims, InvalidToken, Scope, sign, verify
 
 TOKENS_REMEMBERED = 4096
 _KEY = re.compile(r"[!-~]{32,}")
+_PREFIX = re.compile(r"(/[A-Za-z0-9._~%-]+)+")
 _READ: frozenset[Scope] = frozenset(["read"])
 
 
@@ -104,6 +105,12 @@ def _digest(key: str) -> bytes:
     return hashlib.sha256(key.encode()).digest()
 
 
+def prefix_of(request: Request) -> str:
+    """What stands before /v1 for this caller. Anyone may send the header, but it changes only their own reply."""
+    stripped = request.headers.get("x-forwarded-prefix", "").rstrip("/")
+    return (stripped if _PREFIX.fullmatch(stripped) else "") + quote(request.scope.get("root_path", ""))
+
+
 class Gate:
     def __init__(self, settings: Settings, store: Store) -> None:
         self._store = store
@@ -139,7 +146,7 @@ class Gate:
         return Access(claims.iss, self._store, key, token, claims), claims
 
     def events_url(self, request: Request, access: Access, task_id: str) -> str:
-        path = f"{quote(request.scope.get('root_path', ''))}/v1/tasks/{task_id}/events"
+        path = f"{prefix_of(request)}/v1/tasks/{task_id}/events"
         if access.key is None or not access.may("read"):
             return path
         claims = Claims(iss=access.tenant, exp=access.expires or FOR_EVER, scopes=_READ, task_id=task_id)

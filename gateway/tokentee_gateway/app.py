@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from urllib.parse import quote
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.applications import Starlette
@@ -19,7 +18,7 @@ from tokentee.errors import ApiError
 from tokentee.monitoring import require_metrics_key
 from tokentee.settings import Settings, load_settings
 from tokentee_gateway import metrics, openapi
-from tokentee_gateway.access import Gate
+from tokentee_gateway.access import Gate, prefix_of
 from tokentee_gateway.http import Call, Handler, error_response, json_response
 from tokentee_gateway.live.hub import Hub
 from tokentee_gateway.origins import OriginGuard, Origins
@@ -113,7 +112,7 @@ async def _lifespan(gateway: Gateway) -> AsyncIterator[None]:
 
 
 async def _openapi(request: Request) -> Response:
-    return json_response(openapi.document() | {"servers": [{"url": quote(request.scope.get("root_path") or "/")}]})
+    return json_response(openapi.document() | {"servers": [{"url": prefix_of(request) or "/"}]})
 
 
 async def _bug(request: Request, error: Exception) -> Response:

@@ -126,3 +126,10 @@ async def test_mounted_under_a_prefix_the_events_url_still_works(keyed):
     finally:
         server.should_exit = True
         await serving
+
+
+@pytest.mark.parametrize(("header", "prefix"), [("/ai/", "/ai"), ("//evil.example", ""), ("/\\evil.example", "")])
+async def test_a_proxys_prefix_starts_the_events_url_but_cannot_change_its_host(keyed, header, prefix):
+    body = {"request": keyed.upstream.says().request}
+    _, task = await keyed.api.call("POST", "/v1/tasks", body, headers={"X-Forwarded-Prefix": header})
+    assert task["eventsUrl"].startswith(prefix + "/v1/tasks/")
