@@ -234,7 +234,7 @@ async def test_headers_and_heartbeats_come_before_any_event(start):
     sse = await stack.api.request("GET", "/v1/channels/quiet/events")
     ndjson = await stack.api.request("GET", "/v1/channels/quiet/events", {"Accept": "application/x-ndjson"})
     assert (sse.headers["Cache-Control"], sse.headers["X-Accel-Buffering"]) == ("no-cache, no-transform", "no")
-    assert await sse.content.readexactly(16) == b": ping\n\n" * 2
+    assert await sse.content.readexactly(17) == b"\n" + b": ping\n\n" * 2
     assert await ndjson.content.readline() == b'{"type":"ping"}\n'
 
 

@@ -1,15 +1,16 @@
-"""Background tasks with an owner."""
+"""Small tools for sharing an event loop."""
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections import deque
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 log = logging.getLogger(__name__)
 
 
 class Background:
-    """Unlike in a TaskGroup, one task's bug is logged and leaves the others running."""
+    """Owns tasks. Unlike in a TaskGroup, one task's bug is logged and leaves the others running."""
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -40,3 +41,31 @@ async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:
             return await event.wait()
     except TimeoutError:
         return False
+
+
+class Turnstile:
+    """Lets a few callbacks through in each turn of the event loop, in order, so that a crowd holds up no tokens."""
+
+    def __init__(self, per_turn: int) -> None:
+        self._per_turn = self._room = per_turn
+        self._line: deque[Callable[[], object]] = deque()
+
+    def admit(self, callback: Callable[[], object]) -> None:
+        if self._room == self._per_turn:
+            asyncio.get_running_loop().call_soon(self._next_turn)
+        if self._room:
+            self._room -= 1
+            callback()
+        else:
+            self._line.append(callback)
+
+    def _next_turn(self) -> None:
+        self._room = self._per_turn
+        while self._line and self._room:
+            self.admit(self._line.popleft())
+
+
+async def breathe(after_bytes: int) -> None:
+    """Lets tokens through between the steps of a large job. A token takes several turns of the loop."""
+    if after_bytes > 1 << 18:
+        await asyncio.sleep(0.001)

@@ -10,10 +10,12 @@ import socket
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
+from typing import ClassVar
 
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from tokentee.background import Turnstile
 from tokentee.errors import SettingsError
 from tokentee.settings import Settings
 from tokentee_gateway.app import Gateway
@@ -22,6 +24,7 @@ from tokentee_gateway.live.outlet import HIGH_WATER, OUTLET, Outlet
 log = logging.getLogger(__name__)
 
 END_STREAMS_OVER = 1
+REQUESTS_PER_TURN = 16
 
 
 class _SocketOutlet(Outlet):
@@ -47,10 +50,29 @@ class _SocketOutlet(Outlet):
 
 class _Protocol(HttpToolsProtocol):
     outlet: Outlet | None = None
+    _unparsed = b""
+    _arrivals: ClassVar = Turnstile(REQUESTS_PER_TURN)
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         transport.set_write_buffer_limits(HIGH_WATER)
+
+    def data_received(self, data: bytes) -> None:
+        if self._unparsed:
+            self._unparsed += data
+            self.flow.pause_reading()
+        elif self.cycle and not self.cycle.response_complete:
+            super().data_received(data)
+        else:
+            self._unparsed = data
+            self._unset_keepalive_if_required()
+            self._arrivals.admit(self._begin_request)
+
+    def _begin_request(self) -> None:
+        data, self._unparsed = self._unparsed, b""
+        if not self.transport.is_closing():
+            self.flow.resume_reading()
+            super().data_received(data)
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
@@ -68,6 +90,7 @@ class _Protocol(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        self._unset_keepalive_if_required()  # After a reset, uvicorn leaves this timer holding the whole request.
         if self.outlet:
             self.outlet.change(gone=True)
 

@@ -16,9 +16,10 @@ from tokentee.store.work import Claim
 from tokentee_workers import metrics
 from tokentee_workers.caller import CONNECTION_FAULTS, Call, Caller
 from tokentee_workers.failure import Failure, from_connection
-from tokentee_workers.journal import Journal
+from tokentee_workers.journal import FULL, Journal
 from tokentee_workers.providers.base import Provider
-from tokentee_workers.tap import Pacer, Tap
+from tokentee_workers.pacer import Pacer
+from tokentee_workers.tap import Tap
 from tokentee_workers.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -61,7 +62,6 @@ class Relay:
             if self._stopping:
                 await self._stopping
             elif not self.journal.revoked:
-                await self._pacer.turn_to_end()
                 self.journal.add([done])
                 self._report(done)
         await self.journal.stored()
@@ -200,7 +200,7 @@ class Relay:
             raise Failure(
                 "answer_too_large", f"The answer passed {self._settings.max_answer_bytes} bytes (max_answer_bytes)."
             )
-        if journal.is_full and self._tap and not journal.revoked:
+        if journal.pending_bytes > FULL and self._tap and not journal.revoked:
             self._tap.hold(True)
             self._watchdog.held = True
             journal.on_room = self._make_room

@@ -32,6 +32,8 @@ WAIT_FOR_RECONNECT = 0.5
 
 
 def describe(fault: BaseException) -> str:
+    if "unknown redis command" in str(fault).lower():  # SPUBLISH, in a script.
+        return "it is too old: tokentee needs Redis 7 or later, or Valkey"
     return str(fault).rstrip(".") or "no answer in time"
 
 

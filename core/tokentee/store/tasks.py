@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
+from tokentee.background import breathe
 from tokentee.entries import pack, to_json
 from tokentee.errors import ApiError, task_not_found
 from tokentee.events import Queued
@@ -84,6 +85,15 @@ def timestamp(event_id: int) -> str:
     return datetime.fromtimestamp(event_id / 1e6, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+async def _digest(new: Submission) -> str:
+    # Keys are sorted for the digest alone: models heed the order of a schema's properties.
+    canonical = msgspec.json.encode([new.upstream, new.params, new.request], order="sorted")
+    await breathe(len(canonical))
+    digest = hashlib.sha256(canonical).hexdigest()[:32]
+    await breathe(len(canonical))
+    return digest
+
+
 async def submit(store: Store, new: Submission) -> Receipt:
     settings = store.settings
     channel = topic_of(new.tenant, new.channel) if new.channel else None
@@ -92,8 +102,8 @@ async def submit(store: Store, new: Submission) -> Receipt:
     if channel and not bubble:
         bubble = topic_of(new.tenant, new.channel, task_id)
     about = About(new.msg_id or task_id, new.step, new.channel, new.upstream)
-    # Keys are sorted for the digest alone: models heed the order of a schema's properties.
-    same = msgspec.json.encode([new.upstream, new.params, new.request], order="sorted") if new.msg_id else b""
+    request = Raw(msgspec.json.encode(new.request))
+    await breathe(len(request))
     task = {
         "tenant": new.tenant,
         "upstream": new.upstream,
@@ -101,7 +111,7 @@ async def submit(store: Store, new: Submission) -> Receipt:
         "step": new.step,
         "channel": channel,
         "bubble": bubble,
-        "digest": hashlib.sha256(same).hexdigest()[:32] if same else None,
+        "digest": await _digest(new) if new.msg_id else None,
         "grace": millis(new.cancel_if_unwatched_for) if new.cancel_if_unwatched_for else None,
         "keep": millis(settings.task_retention),
         "keepLog": millis(min(settings.log_retention, settings.task_retention)),
@@ -121,7 +131,7 @@ async def submit(store: Store, new: Submission) -> Receipt:
         "task": {name: str(value) for name, value in task.items() if value is not None},
         "limits": limits,
     }
-    job = Job(new.tenant, about, new.metadata, new.params, new.traceparent, Raw(msgspec.json.encode(new.request)))
+    job = Job(new.tenant, about, new.metadata, new.params, new.traceparent, request)
     _, queued = pack(Queued(new.step, new.metadata))
     outcome, *found = await store.partition_of(task_id).run(
         "submit", to_json(given), queued, msgspec.json.encode(job), bulk=True

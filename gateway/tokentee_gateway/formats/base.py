@@ -25,6 +25,8 @@ class Format(ABC):
 
     headers: ClassVar[dict[str, str]] = {"content-type": "text/event-stream; charset=utf-8"}
     heartbeat: ClassVar[bytes] = b": ping\n\n"
+    greeting: ClassVar[bytes] = b""
+    """Sent if there is nothing to replay, for proxies that hold the headers back until the body begins."""
     resumable: ClassVar[bool] = True
     """If not, it has no ids, every viewer starts at the first event, and it cannot carry a channel."""
     whole: ClassVar[bool] = False

@@ -10,6 +10,8 @@ from tokentee_gateway.formats.base import Format, Tag
 class Sse(Format):
     __slots__ = ()
 
+    greeting = b"\n"
+
     def encode(self, tag: Tag, event_id: bytes, head: bytes, body: bytes) -> bytes:
         return b"id: %b\ndata: %b\n\n" % (event_id, as_object(head, body, tag.fields))
 

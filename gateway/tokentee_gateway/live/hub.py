@@ -6,7 +6,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from tokentee.background import Background
+from tokentee.background import Background, Turnstile
 from tokentee.errors import Unavailable
 from tokentee.settings import Settings
 from tokentee.store.partitions import Partition, Store
@@ -19,6 +19,7 @@ from tokentee_gateway.offers import Offers
 HEARTBEAT_TICKS = 15
 FEEDS_PER_TURN = 512
 CATCH_UPS_AT_ONCE = 64
+WAKINGS_PER_TURN = 32
 
 
 class Hub:
@@ -32,6 +33,7 @@ class Hub:
         self.viewers: Counter[str] = Counter()
         """By tenant and by token."""
         self.catch_ups = asyncio.Semaphore(CATCH_UPS_AT_ONCE)
+        self.wakings = Turnstile(WAKINGS_PER_TURN)
         self._feeds: dict[bytes, Feed] = {}
         self._due_feeds: deque[Feed] = deque()
         self._due_cohorts: deque[Cohort] = deque()

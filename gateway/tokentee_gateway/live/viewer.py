@@ -22,7 +22,7 @@ from tokentee_gateway.live.outlet import OUTLET, AsgiOutlet, Outlet, chunk
 from tokentee_gateway.live.reading import Reading
 from tokentee_gateway.live.replay import replay
 
-_UNBUFFERED = {"cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
+UNBUFFERED = {"cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
 _START = Cursor()
 
 
@@ -103,13 +103,15 @@ class Viewer:
             return await Response(status_code=204)(scope, receive, send)
         if self._cursor != _START:
             metrics.RESUMES.labels("log" if found.held else "snapshot").inc()
-        headers = {**self._reading.format.headers, **_UNBUFFERED, **(self._headers or {})}
+        headers = {**self._reading.format.headers, **UNBUFFERED, **(self._headers or {})}
         raw = [(name.encode(), value.encode()) for name, value in headers.items()]
         await send({"type": "http.response.start", "status": 200, "headers": raw})
         if scope["method"] == "HEAD":
             return await send({"type": "http.response.body"})
         direct = scope.get(OUTLET)
         self._outlet: Outlet = direct(self._wake) if direct else AsgiOutlet(self._wake, receive, send)
+        if all(part.last <= self._cursor.after for part in found.slices):
+            self._write(self._reading.format.greeting)
         plans, ended_cleanly = [found], False
         del found, headers, raw  # An idle viewer keeps nothing of its replay.
         try:
@@ -238,5 +240,8 @@ class Viewer:
                 timer.cancel()
 
     def _wake(self) -> None:
+        self._hub.wakings.admit(self._resume)
+
+    def _resume(self) -> None:
         if self._woken and not self._woken.done():
             self._woken.set_result(None)

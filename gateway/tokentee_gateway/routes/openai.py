@@ -24,7 +24,7 @@ from tokentee_gateway.routes.streams import open_stream
 from tokentee_gateway.routes.waiting import wait_for_end, wait_for_output
 from tokentee_gateway.submitting import submit
 
-_STATUS_OF = {"cancelled": 409, "upstream_timeout": 504, "queue_timeout": 503}
+_STATUS_OF = {"cancelled": 409, "invalid_request": 422, "upstream_timeout": 504, "queue_timeout": 503}
 
 
 class _Delivery(Struct):

@@ -17,7 +17,7 @@ from tokentee.store.servers import Server, primaries
 from tokentee_gateway.formats.native import Sse
 from tokentee_gateway.http import Call, Endpoint, json_response
 from tokentee_gateway.live.hub import Hub
-from tokentee_gateway.live.viewer import _UNBUFFERED
+from tokentee_gateway.live.viewer import UNBUFFERED
 
 LONGEST = 600
 TICK_AFTER = 0.2
@@ -64,7 +64,7 @@ class _Probe:
         body = () if scope["method"] == "HEAD" else self._events()
         self._hub.enders[self._ending.set] = None
         try:
-            await StreamingResponse(body, headers=Sse.headers | _UNBUFFERED)(scope, receive, send)
+            await StreamingResponse(body, headers=Sse.headers | UNBUFFERED)(scope, receive, send)
         finally:
             del self._hub.enders[self._ending.set]
 
