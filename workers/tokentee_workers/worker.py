@@ -19,10 +19,10 @@ from tokentee_workers import metrics
 from tokentee_workers.caller import Caller, new_session
 from tokentee_workers.duties import CallFailed, Duties, Lane
 from tokentee_workers.journal import Journal
+from tokentee_workers.pacer import Pacer
 from tokentee_workers.relay import Relay
 from tokentee_workers.shift import Shift, Slots
 from tokentee_workers.status import serving_status
-from tokentee_workers.tap import Pacer
 from tokentee_workers.webhooks import webhook_lanes
 
 log = logging.getLogger(__name__)
