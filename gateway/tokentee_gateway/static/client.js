@@ -85,9 +85,12 @@ class Store {
       this.tasks.delete(task?.taskId);
       task = { bubble, step, taskId, metadata, ...noContent(), ...endOf({ status: "queued" }) };
       bubble.steps.set(step, task);
+      this.#changed.add(bubble);
     }
-    if (taskId) this.tasks.set(taskId, Object.assign(task, { taskId }));
-    this.#changed.add(bubble);
+    if (taskId && !this.tasks.has(taskId)) {
+      this.tasks.set(taskId, Object.assign(task, { taskId }));
+      this.#changed.add(bubble);
+    }
     return task;
   }
 
@@ -333,6 +336,8 @@ class Connection {
       expectWithin(2 * this.patience);
       const headers = { accept: "text/event-stream", ...(this.#lastId && { "last-event-id": this.#lastId }) };
       const reader = (await this.http.open(`${this.path}/events`, { headers, signal: line.signal })).body.getReader();
+      // Node leaves a read pending for ever if the abort comes after the response's last byte.
+      line.signal.addEventListener("abort", () => reader.cancel().catch(() => {}));
       heard();
       this.#report("streaming");
       this.#checkQuietTasks(line.signal, () => expectWithin(this.patience));

@@ -1,0 +1,1 @@
+"""The JavaScript client and the console, in Chromium and Node."""
