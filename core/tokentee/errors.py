@@ -25,3 +25,7 @@ class SettingsError(Exception):
 
 def task_not_found() -> ApiError:
     return ApiError(404, "task_not_found", "There is no such task. It may have expired or been deleted.")
+
+
+def invalid(message: str) -> ApiError:
+    return ApiError(422, "invalid_request", message)

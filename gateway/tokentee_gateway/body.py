@@ -9,7 +9,8 @@ from typing import TypeVar
 import msgspec
 from starlette.requests import ClientDisconnect, Request
 
-from tokentee.errors import ApiError
+from tokentee.background import breathe
+from tokentee.errors import ApiError, invalid
 from tokentee.settings import Settings
 
 T = TypeVar("T")
@@ -29,12 +30,15 @@ _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 async def read_json(request: Request, settings: Settings, kind: type[T]) -> T:
     data = (await _read(request, settings)).removeprefix(codecs.BOM_UTF8)
     check_shape(data)
+    await breathe(len(data))
     try:
-        return msgspec.json.decode(data, type=kind)
+        value = msgspec.json.decode(data, type=kind)
     except msgspec.ValidationError as error:
-        raise ApiError(422, "invalid_request", str(error)[:300]) from None
+        raise invalid(str(error)[:300]) from None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise ApiError(400, "invalid_json", f"The body is not valid JSON in UTF-8: {error}") from None
+    await breathe(len(data))
+    return value
 
 
 async def _read(request: Request, settings: Settings) -> bytes:

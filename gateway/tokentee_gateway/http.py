@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from tokentee.entries import to_json
-from tokentee.errors import ApiError, task_not_found
+from tokentee.errors import ApiError, invalid, task_not_found
 from tokentee.events import Error
 from tokentee.message import Task
 from tokentee.settings import Settings
@@ -74,7 +74,7 @@ Endpoint = tuple[str, str, Handler]
 def checked_name(field: str, value: str) -> str:
     if not _NAME.fullmatch(value):
         message = f"{field} must be 1 to 256 characters, without / or control characters, and not . or .."
-        raise ApiError(422, "invalid_request", message)
+        raise invalid(message)
     return value
 
 

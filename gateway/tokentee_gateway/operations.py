@@ -50,11 +50,12 @@ _PAGING = (
     _parameter("query", "after", "`next` of the page before."),
     _parameter("query", "limit", "Tasks in a page.", type="integer", minimum=1, maximum=LONGEST_PAGE),
 )
-_UPSTREAM = _parameter("header", "X-Upstream", "The upstream's name.")
-_NAMES = (
-    _parameter("header", "X-Channel", "The task's channel."),
+_CHANNEL = _parameter("header", "X-Channel", "The task's channel.")
+_STOCK = (
+    _parameter("header", "X-Upstream", "The upstream's name."),
     _parameter("header", "X-Msg-Id", "The task's msgId."),
-    _UPSTREAM,
+    _parameter("header", "X-Step", "The task's step.", type="integer", minimum=0, maximum=9999),
+    _parameter("header", "X-Cancel-If-Unwatched-For", "In seconds; 0 for never.", type="number", minimum=0),
 )
 
 OPERATIONS = {
@@ -92,11 +93,16 @@ OPERATIONS = {
     ),
     ("POST", "/v1/tokens"): Operation("mintToken", "Make a token for one channel or task.", {200: Token}, NewToken),
     ("POST", "/v1/chat/completions"): Operation(
-        "createChatCompletion", "OpenAI's Chat Completions, run as a task.", {200: Object}, Object, _NAMES, streams=True
+        "createChatCompletion",
+        "OpenAI's Chat Completions, run as a task.",
+        {200: Object},
+        Object,
+        (_CHANNEL, *_STOCK),
+        streams=True,
     ),
     ("GET", "/v1/models"): Operation("listModels", "Upstreams and their models, in OpenAI's format.", {200: Object}),
     ("POST", "/v1/ai-sdk/chat"): Operation(
-        "sendAiSdkChat", "The Vercel AI SDK's chat transport.", {200: None}, Object, (_UPSTREAM,), streams=True
+        "sendAiSdkChat", "The Vercel AI SDK's chat transport.", {200: None}, Object, _STOCK, streams=True
     ),
     ("GET", "/v1/ai-sdk/chat/{chatId}/stream"): Operation(
         "resumeAiSdkChat", "The chat's unfinished answer, or 204.", {200: None, 204: None}, streams=True
@@ -109,7 +115,9 @@ OPERATIONS = {
         "probeStream",
         "A stream that calls no model, for `tokentee doctor`.",
         {200: None},
-        parameters=(_parameter("query", "seconds", "How long it stays silent.", type="integer", minimum=0),),
+        parameters=(
+            _parameter("query", "seconds", "How long it stays silent.", type="integer", minimum=0, maximum=600),
+        ),
         streams=True,
     ),
     ("GET", "/v1/probe/system"): Operation("probeSystem", "The state of Redis and the workers.", {200: Object}),

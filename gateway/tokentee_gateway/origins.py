@@ -15,7 +15,10 @@ _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9_.-]+))(?::[0-9]
 _ORIGIN = re.compile(rf"[a-z][a-z0-9+.-]*://(?P<host>{_HOST.pattern})")
 _DEFAULT_PORT = re.compile(r"(?<=^http://)(.*):80$|(?<=^https://)(.*):443$")
 _ALLOW_ORIGIN = b"access-control-allow-origin"
-_EXPOSED = (b"access-control-expose-headers", b"X-Task-Id, X-Msg-Id, Retry-After, X-Vercel-AI-UI-Message-Stream")
+_EXPOSED = (
+    b"access-control-expose-headers",
+    b"X-Task-Id, X-Msg-Id, Retry-After, X-Should-Retry, X-Vercel-AI-UI-Message-Stream",
+)
 
 
 def _name_of(host: str) -> str:

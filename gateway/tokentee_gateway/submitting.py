@@ -7,10 +7,10 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from tokentee.entries import to_json
-from tokentee.errors import ApiError
+from tokentee.errors import ApiError, invalid
 from tokentee.overrides import fold, override, override_params
 from tokentee.store import tasks
-from tokentee.upstream import Offer
+from tokentee.upstream import SEGMENT, Offer
 from tokentee_gateway import metrics
 from tokentee_gateway.http import Call, checked_name
 
@@ -19,7 +19,6 @@ log = logging.getLogger(__name__)
 MOST_METADATA_BYTES = 1 << 16
 """Every viewer gets it, and again in every snapshot."""
 
-_SEGMENT = re.compile(r"(?!\.+\Z)[A-Za-z0-9._:@~-]{1,256}")
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
@@ -32,10 +31,6 @@ class NewTask(Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
     params: dict[str, str] = {}
     metadata: Any = None
     cancel_if_unwatched_for: Annotated[float, Meta(gt=0, le=86400)] | None = None
-
-
-def _invalid(message: str) -> ApiError:
-    return ApiError(422, "invalid_request", message)
 
 
 async def offer_of(call: Call, upstream: str) -> Offer | None:
@@ -57,6 +52,7 @@ async def submit(call: Call, new: NewTask, *, will_read: bool = True) -> tuple[t
     call.access.require_channel("submit", new.channel)
     if will_read:
         call.access.require_scope("read")
+        call.hub.room_for(call.access)
     if new.metadata is not None and len(to_json(new.metadata)) > MOST_METADATA_BYTES:
         raise ApiError(413, "metadata_too_large", f"metadata is larger than {MOST_METADATA_BYTES} bytes as JSON.")
     request = override(new.request, call.access.overrides)
@@ -89,10 +85,10 @@ async def submit(call: Call, new: NewTask, *, will_read: bool = True) -> tuple[t
 
 def _check_params(params: dict[str, str], offer: Offer | None) -> None:
     if offer and params.keys() != set(offer.params):
-        raise _invalid(f"params must hold exactly the placeholders in this upstream's URL: {offer.params}.")
+        raise invalid(f"params must hold exactly the placeholders in this upstream's URL: {offer.params}.")
     for name, value in params.items():
-        if not _SEGMENT.fullmatch(value):
-            raise _invalid(f"params.{name[:64]} must be one path segment: letters, digits and . _ : @ ~ -")
+        if not SEGMENT.fullmatch(value):
+            raise invalid(f"params.{name[:64]} must be one path segment: letters, digits and . _ : @ ~ -")
 
 
 def _check_one_choice(request: dict[str, Any]) -> None:
@@ -103,4 +99,4 @@ def _check_one_choice(request: dict[str, Any]) -> None:
         elif folded in ("generationconfig", "extrabody") and isinstance(value, dict):
             counts += [value[key] for key in value if fold(key) in ("candidatecount", "n")]
     if any(count not in (None, 1) for count in counts):
-        raise _invalid("A task has one answer. Leave out n or candidateCount, and submit a task for each choice.")
+        raise invalid("A task has one answer. Leave out n or candidateCount, and submit a task for each choice.")

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from tests.support.processes import free_port, until
-from tokentee_gateway.heads import LARGEST_HEAD, BoundedProtocol
+from tokentee_gateway.protocol import LARGEST_HEAD, Protocol
 
 IDLE = 0.4
 CHUNKED = b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -26,7 +26,7 @@ async def connect():
     async def begin(idle):
         app, port = Starlette(routes=[Route("/", measure, methods=["POST"])]), free_port()
         config = uvicorn.Config(
-            app, port=port, http=BoundedProtocol, timeout_keep_alive=idle, log_config=None, ws="none"
+            app, port=port, http=Protocol, timeout_keep_alive=idle, log_config=None, ws="none"
         )
         server = uvicorn.Server(config)
         serving = asyncio.create_task(server.serve())

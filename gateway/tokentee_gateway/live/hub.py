@@ -7,11 +7,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from tokentee.background import Background, Turnstile
-from tokentee.errors import Unavailable
+from tokentee.errors import ApiError, Unavailable
 from tokentee.settings import Settings
 from tokentee.store.partitions import Partition, Store
 from tokentee.store.reading import unwatch
 from tokentee_gateway import metrics
+from tokentee_gateway.access import Access
 from tokentee_gateway.live.audience import COHORT, Cohort
 from tokentee_gateway.live.feed import Feed
 from tokentee_gateway.offers import Offers
@@ -50,6 +51,19 @@ class Hub:
     async def __aexit__(self, *_: object) -> None:
         await self._background.close()
         await self.store.__aexit__()
+
+    def room_for(self, access: Access) -> list[str]:
+        """Refuses one viewer too many. Returns what to count it under in `viewers`."""
+        if self.closing:
+            raise ApiError(503, "shutting_down", "This gateway is shutting down. Connect again.", 1)
+        limits = {access.tenant: (self.settings.max_viewers_per_tenant, "tenant")}
+        if access.token:
+            limits[access.token] = (self.settings.max_viewers_per_token, "token")
+        for account, (limit, name) in limits.items():
+            if self.viewers[account] >= limit:
+                message = f"This {name} has too many open streams (max_viewers_per_{name})."
+                raise ApiError(429, "too_many_viewers", message, 5)
+        return list(limits)
 
     def enter(self, topic: str) -> Feed:
         feed = self._feeds.get(key := topic.encode())

@@ -1,4 +1,4 @@
-"""Where a viewer's bytes go. This one uses ASGI alone; server.py has a faster one that writes to the socket."""
+"""Where a viewer's bytes go. This one uses ASGI alone; protocol.py has a faster one that writes to the socket."""
 
 import asyncio
 from collections.abc import Callable

@@ -9,7 +9,7 @@ from contextlib import suppress
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from tokentee.errors import ApiError, Unavailable, task_not_found
+from tokentee.errors import Unavailable, task_not_found
 from tokentee.store.reading import Plan, Rewritten, plan
 from tokentee_gateway import metrics
 from tokentee_gateway.access import Access
@@ -55,7 +55,8 @@ class Viewer:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         hub = self._hub
-        accounts = self._admit()
+        accounts = hub.room_for(self._access)
+        hub.viewers.update(accounts)
         self._feed = hub.enter(self._topic)
         hub.enders[self.end] = None
         expires = self._access.expires
@@ -72,22 +73,6 @@ class Viewer:
                 hub.viewers[account] -= 1
                 if not hub.viewers[account]:
                     del hub.viewers[account]
-
-    def _admit(self) -> list[str]:
-        hub, access = self._hub, self._access
-        if hub.closing:
-            raise ApiError(503, "shutting_down", "This gateway is shutting down. Connect again.", 1)
-        limits = {access.tenant: (hub.settings.max_viewers_per_tenant, "tenant")}
-        if access.token:
-            limits[access.token] = (hub.settings.max_viewers_per_token, "token")
-        for account, (limit, name) in limits.items():
-            if hub.viewers[account] >= limit:
-                raise ApiError(
-                    429, "too_many_viewers", f"This {name} has too many open streams (max_viewers_per_{name}).", 5
-                )
-        for account in limits:
-            hub.viewers[account] += 1
-        return list(limits)
 
     async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         found = await self._plan()

@@ -8,11 +8,12 @@ from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from tokentee.entries import to_json
+from tokentee.errors import invalid
 from tokentee.store import tasks
 from tokentee_gateway.formats.ai_sdk import EARLIER, UiMessageStream
 from tokentee_gateway.formats.ui_messages import UiMessage, chat_messages, chunks_of
 from tokentee_gateway.http import Call, Endpoint, checked_name, json_response
-from tokentee_gateway.routes.stock import invalid, new_task
+from tokentee_gateway.routes.stock import new_task
 from tokentee_gateway.routes.streams import open_stream
 from tokentee_gateway.submitting import MOST_METADATA_BYTES, submit
 

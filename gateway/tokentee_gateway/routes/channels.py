@@ -3,7 +3,7 @@
 from msgspec import Struct
 from starlette.types import ASGIApp
 
-from tokentee.errors import ApiError
+from tokentee.errors import invalid
 from tokentee.message import Task
 from tokentee.store import tasks
 from tokentee.store.partitions import topic_of
@@ -28,9 +28,9 @@ async def list_tasks(call: Call) -> ASGIApp:
     call.access.require_channel("read", channel)
     after, limit = query.get("after", ""), query.get("limit", str(LONGEST_PAGE))
     if after and not TASK_ID.fullmatch(after):
-        raise ApiError(422, "invalid_request", "after must be a taskId, such as `next` of the page before.")
+        raise invalid("after must be a taskId, such as `next` of the page before.")
     if limit not in map(str, range(1, LONGEST_PAGE + 1)):
-        raise ApiError(422, "invalid_request", f"limit must be a whole number from 1 to {LONGEST_PAGE}.")
+        raise invalid(f"limit must be a whole number from 1 to {LONGEST_PAGE}.")
     size = int(limit)
     ids = await tasks.list_channel(call.store, call.access.tenant, channel, after, size + 1)
     found = await read_tasks(call.store, call.access.tenant, ids[:size], watching=True)

@@ -12,14 +12,14 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tokentee.entries import to_json
-from tokentee.errors import ApiError, Unavailable
+from tokentee.errors import ApiError, Unavailable, invalid
 from tokentee.message import Task
 from tokentee.store.reading import require_task
 from tokentee_gateway import metrics
 from tokentee_gateway.formats.openai import CANCELLED, Chunks, ChunksThenUsage, completion
 from tokentee_gateway.http import Call, Endpoint, error_response, json_response
 from tokentee_gateway.live.outlet import OUTLET
-from tokentee_gateway.routes.stock import invalid, new_task, text_header, unserved, usable_offers
+from tokentee_gateway.routes.stock import new_task, text_header, unserved, usable_offers
 from tokentee_gateway.routes.streams import open_stream
 from tokentee_gateway.routes.waiting import wait_for_end, wait_for_output
 from tokentee_gateway.submitting import submit

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tokentee.background import wait_for_event
 from tokentee.entries import to_json
-from tokentee.errors import ApiError, Unavailable
+from tokentee.errors import Unavailable, invalid
 from tokentee.store.overview import overview
 from tokentee.store.servers import Server, primaries
 from tokentee_gateway.formats.native import Sse
@@ -91,7 +91,7 @@ async def stream(call: Call) -> ASGIApp:
     query, headers = call.request.query_params, call.request.headers
     seconds = query.get("seconds", "0")
     if seconds not in map(str, range(LONGEST + 1)):
-        raise ApiError(422, "invalid_request", f"seconds must be a whole number from 0 to {LONGEST}.")
+        raise invalid(f"seconds must be a whole number from 0 to {LONGEST}.")
     return _Probe(call.hub, Start(int(seconds), bool(query), headers.get("last-event-id"), call.settings.heartbeat))
 
 

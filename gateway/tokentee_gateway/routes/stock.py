@@ -5,7 +5,7 @@ from urllib.parse import unquote_to_bytes
 
 import msgspec
 
-from tokentee.errors import ApiError
+from tokentee.errors import ApiError, invalid
 from tokentee.upstream import Offer
 from tokentee_gateway.http import Call
 from tokentee_gateway.submitting import NewTask, offer_of
@@ -21,10 +21,6 @@ _UNSERVED = {
     "function_call": "calls in the deprecated form; use tool_choice",
 }
 """Options that ask for something that no event carries."""
-
-
-def invalid(message: str) -> ApiError:
-    return ApiError(422, "invalid_request", message)
 
 
 async def usable_offers(call: Call) -> dict[str, Offer]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tokentee.errors import ApiError
+from tokentee.errors import invalid
 from tokentee_gateway.formats import FORMATS
 from tokentee_gateway.formats.base import Format
 from tokentee_gateway.http import Call
@@ -19,7 +19,7 @@ def format_of(call: Call, *, of_channel: bool = False) -> Format:
     name = call.request.query_params.get("format", "events")
     if name not in FORMATS or (of_channel and not FORMATS[name][0].resumable):
         known = [name for name, (format, _) in FORMATS.items() if format.resumable or not of_channel]
-        raise ApiError(422, "invalid_request", f"format must be one of {', '.join(known)}.")
+        raise invalid(f"format must be one of {', '.join(known)}.")
     return FORMATS[name]["application/x-ndjson" in call.request.headers.get("accept", "")]()
 
 

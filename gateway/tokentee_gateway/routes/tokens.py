@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 from starlette.types import ASGIApp
 
-from tokentee.errors import ApiError
+from tokentee.errors import ApiError, invalid
 from tokentee.store.reading import TASK_ID
 from tokentee.store.tasks import timestamp
 from tokentee.tokens import Scope, expiry_after, mint_until
@@ -36,14 +36,14 @@ async def create(call: Call) -> ASGIApp:
     if new.channel is not None:
         checked_name("channel", new.channel)
     if new.task_id is not None and not TASK_ID.fullmatch(new.task_id):
-        raise ApiError(422, "invalid_request", "taskId must be the id of a task.")
+        raise invalid("taskId must be the id of a task.")
     expires = expiry_after(new.ttl)
     try:
         token = mint_until(
             access.key, access.tenant, expires, new.channel, new.task_id, new.scopes, new.upstreams, new.overrides
         )
     except ValueError as error:
-        raise ApiError(422, "invalid_request", f"{error}.") from None
+        raise invalid(f"{error}.") from None
     return json_response(Token(token, timestamp(expires * 1_000_000)))
 
 
