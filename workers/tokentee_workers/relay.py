@@ -17,8 +17,8 @@ from tokentee_workers import metrics
 from tokentee_workers.caller import CONNECTION_FAULTS, Call, Caller
 from tokentee_workers.failure import Failure, from_connection
 from tokentee_workers.journal import FULL, Journal
-from tokentee_workers.providers.base import Provider
 from tokentee_workers.pacer import Pacer
+from tokentee_workers.providers.base import Provider
 from tokentee_workers.tap import Tap
 from tokentee_workers.watchdog import Watchdog
 
