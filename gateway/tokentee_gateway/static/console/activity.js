@@ -13,7 +13,8 @@ const report = (error) => setText($("#activity-problem"), error?.message ?? "");
 /** A row of a name and what `describe(item)` says of it. */
 const rowView = (describe) => (first) => {
   const about = element("span.muted");
-  return { node: element("li", element("b", first.name ?? first.id), about), update: (item) => setText(about, describe(item)) };
+  const node = element("li", element("b", first.name ?? first.id), about);
+  return { node, update: (item) => setText(about, describe(item)) };
 };
 const aboutWorker = ({ concurrency, upstreams }) => `${concurrency} slots · ${upstreams.join(", ")}`;
 const aboutUpstream = ({ kind, model, queued, oldestSeconds }) =>

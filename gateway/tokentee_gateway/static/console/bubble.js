@@ -49,7 +49,8 @@ export function bubbleView({ msgId }, stop) {
     stop(msgId);
   });
   const footer = element("footer", state, facts, stopButton);
-  const answer = Object.assign(element("div.answer.card", reasoning, text, calls, sources, problem, footer), { tabIndex: -1 });
+  const answer = element("div.answer.card", reasoning, text, calls, sources, problem, footer);
+  answer.tabIndex = -1;
   const showThoughts = growingText(thoughts), showText = growingText(text);
   const showCalls = keyedList(calls, byIndex, toolCallView), showSources = keyedList(sources, byIndex, sourceView);
   const node = element("article.turn", question, answer);

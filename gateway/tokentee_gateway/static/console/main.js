@@ -19,7 +19,8 @@ function signIn() {
         $("#sign-in").hidden = true;
         resolve(activity);
       } catch (error) {
-        $("#sign-in .problem").textContent = error.status === 401 ? "The gateway does not know this key." : error.message;
+        const message = error.status === 401 ? "The gateway does not know this key." : error.message;
+        $("#sign-in .problem").textContent = message;
       }
     };
   });

@@ -1,7 +1,10 @@
 // Turns a conversation into the request body that each kind of upstream takes.
 
 const turns = (earlier, prompt, assistant = "assistant") => [
-  ...earlier.flatMap(({ metadata, text }) => [{ role: "user", content: metadata.prompt }, { role: assistant, content: text }]),
+  ...earlier.flatMap(({ metadata, text }) => [
+    { role: "user", content: metadata.prompt },
+    { role: assistant, content: text },
+  ]),
   { role: "user", content: prompt },
 ];
 
