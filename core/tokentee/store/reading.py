@@ -79,22 +79,31 @@ async def plan(
 
 async def records(partition: Partition, part: Slice) -> AsyncIterator[list[Record]]:
     """A page at a time, so that a long answer neither fills memory nor holds up others."""
-    unfinished = [part.head, b"\t"] if part.start else []
+    unread = [part.head, b"\t"] if part.start else []
     page, position = part.first_bytes, part.start
     while True:
         position += len(page)
-        if at_end := position >= part.stop:
-            page += b"\t%d\n" % part.last
-        whole, newline, rest = page.rpartition(b"\n")
-        if newline:
-            yield [record.split(b"\t") for record in b"".join([*unfinished, whole]).split(b"\n")]
-            unfinished.clear()
-        if at_end:
+        unread.append(page)
+        if position >= part.stop:
+            yield _split(b"".join([*unread, b"\t%d\n" % part.last]))[0]
             return
-        unfinished.append(rest)
+        if b"\n" in page:
+            whole, rest = _split(b"".join(unread))
+            unread = [rest]
+            yield whole
         page = await partition.run("page", part.task_id, part.last, position, min(position + PAGE, part.stop) - 1)
         if not page:
             raise Rewritten
+
+
+def _split(data: bytes) -> tuple[list[Record], bytes]:
+    """The whole records, and what is left. `find` is many times faster than `split` on long ones."""
+    whole, start = [], 0
+    while (end := data.find(b"\n", start)) >= 0:
+        body, entry = data.index(b"\t", start), data.rindex(b"\t", start, end)
+        whole.append([data[start:body], data[body + 1 : entry], data[entry + 1 : end]])
+        start = end + 1
+    return whole, data[start:]
 
 
 async def fold(partition: Partition, part: Slice) -> Message:
