@@ -18,7 +18,7 @@ class LineParser:
 
     def __init__(self, limit: int = sys.maxsize) -> None:
         self._limit = limit
-        self._tail = bytearray()
+        self._tail: bytearray | None = None
         self._after_cr = False
         self._at_start = True
 
@@ -29,64 +29,79 @@ class LineParser:
         if 13 in data:
             self._after_cr = data[-1] == 13
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        end = data.rfind(10)
-        tail = self._tail
-        if end < 0:
-            tail += data
-            if len(tail) > self._limit:
-                raise EventTooLarge(f"a line is longer than {self._limit} bytes")
-            return []
+        if self._tail is not None or not data.endswith(b"\n"):
+            data = self._whole_lines(data)
         # Line ends are ASCII, so cutting at one never splits a character.
-        text = (tail + data[:end] if tail else data[:end]).decode("utf-8", "replace")
-        if tail or end + 1 < len(data):
-            tail[:] = data[end + 1 :]
-        if self._at_start:
+        text = data.decode("utf-8", "replace")
+        if self._at_start and text:
             self._at_start = False
             text = text.removeprefix("\ufeff")
         lines = text.split("\n")
-        if len(text) > self._limit and max(map(len, lines)) > self._limit:
+        lines.pop()
+        if len(text) > self._limit and max(map(len, lines), default=0) > self._limit:
             raise EventTooLarge(f"a line is longer than {self._limit} bytes")
         return lines
+
+    def _whole_lines(self, data: bytes) -> bytes:
+        """Joins `data` to the unfinished line before it, and keeps back the one that it ends in."""
+        tail, end = self._tail or bytearray(), data.rfind(b"\n") + 1
+        whole = b""
+        if end:
+            whole, tail = bytes(tail) + data[:end], bytearray()
+        tail += data[end:]
+        if len(tail) > self._limit:
+            raise EventTooLarge(f"a line is longer than {self._limit} bytes")
+        self._tail = tail or None
+        return whole
 
 
 class SseParser:
     """`on_stray` gets the lines that are neither a field nor a comment, which the standard discards."""
 
-    __slots__ = ("_data", "_event", "_id", "_limit", "_lines", "_on_stray", "_size")
+    __slots__ = ("_event", "_first", "_id", "_limit", "_lines", "_more", "_on_stray", "_size")
 
     def __init__(self, limit: int = sys.maxsize, on_stray: Callable[[str], object] | None = None) -> None:
         self._lines = LineParser(limit)
         self._limit = limit
         self._on_stray = on_stray
-        self._data: list[str] = []
+        self._first: str | None = None
+        self._more: list[str] | None = None
+        """All the data lines, in the rare event that has several."""
         self._size = 0
         self._event = ""
         self._id = ""
 
     def feed(self, chunk: bytes) -> list[SseEvent]:
         events = []
-        data = self._data
         for line in self._lines.feed(chunk):
             if not line:
-                if data:
-                    events.append((self._event or "message", "\n".join(data), self._id))
-                    data.clear()
-                    self._size = 0
+                if self._first is not None:
+                    data = self._first if self._more is None else "\n".join(self._more)
+                    events.append((self._event or "message", data, self._id))
+                    self._first = self._more = None
                 self._event = ""
-            elif not data and line[:6] == "data: ":
-                data.append(line[6:])
+            elif self._first is None and line.startswith("data: "):
+                self._first = line[6:]
             else:
                 self._field(line)
         return events
+
+    def _add_data(self, line: str) -> None:
+        if self._first is None:
+            self._first = line
+            return
+        if self._more is None:
+            self._more, self._size = [self._first], len(self._first)
+        self._more.append(line)
+        self._size += len(line) + 1
+        if self._size > self._limit:
+            raise EventTooLarge(f"an event is larger than {self._limit} bytes")
 
     def _field(self, line: str) -> None:
         name, _, value = line.partition(":")
         value = value.removeprefix(" ")
         if name == "data":
-            self._data.append(value)
-            self._size += len(value) + 1
-            if self._size + len(self._data[0]) * (len(self._data) > 1) > self._limit:
-                raise EventTooLarge(f"an event is larger than {self._limit} bytes")
+            self._add_data(value)
         elif name == "event":
             self._event = value
         elif name == "id":

@@ -1,33 +1,36 @@
 """Decides when each upstream socket is read.
 
 A read costs a system call here, an append in Redis and a write in the gateway, whether it holds one token or five. So
-when many streams are busy, each socket rests after a read and gathers tokens. With few streams nothing waits.
+when many streams are busy, the kernel is told to report a socket only once several tokens have gathered in it. With
+few streams nothing waits.
 """
 
 import asyncio
+import random
 from collections import deque
 from typing import Protocol
 
-TICK = 0.004
-GATHER_PER_STREAM = 60e-6
-LONGEST_GATHER = 0.076
+TICK = 0.003
+GATHER_PER_STREAM = 75e-6
 GATHER_FROM = 0.008
-"""Below this, pausing a socket costs more than it saves."""
-CENSUS = 0.1
+LONGEST_GATHER = 0.085
+PATIENCE = 1.25
+"""A stream that has slowed down is read anyway after this many times the gather."""
+MOST_GATHERED = 1 << 14
+CENSUS = 0.15
 BYTES_PER_TURN = 1 << 18
-A_FLOOD = 1 << 14
-"""A read this large gains nothing from gathering."""
-ENDINGS_PER_TICK = 8
+FEWEST_ENDINGS, MOST_ENDINGS = 1, 24
+"""In a tick: while tokens are flowing, and when they are not or an ending has waited too long."""
+ENDINGS_WAIT = 0.2
 
 
 class Paced(Protocol):
-    resting: bool
+    read_at: float
+    low_water: int
 
     def drain(self, now: float) -> int: ...
 
-    def rest(self) -> None: ...
-
-    def wake(self) -> None: ...
+    def wait_for(self, low_water: int) -> None: ...
 
 
 class Pacer:
@@ -37,39 +40,44 @@ class Pacer:
         self._loop = asyncio.get_running_loop()
         self._gather = 0.0
         self._ready: deque[Paced] = deque()
-        self._resting: deque[tuple[float, list[Paced]]] = deque()
-        self._endings: deque[asyncio.Future[None]] = deque()
+        self._gathering: deque[tuple[float, float, list[Paced]]] = deque()
+        """Streams that were read together: when that was, and when to stop waiting for more."""
+        self._endings: deque[tuple[float, asyncio.Future[None]]] = deque()
         self._ticking = False
         self._busy: set[Paced] = set()
         self._census_ends = 0.0
 
     def arrived(self, tap: Paced) -> None:
-        if not self._ready:
+        # Under load the next tick takes all that are ready, so that they share one call to Redis.
+        if not self._ready and not self._ticking:
             self._loop.call_soon(self._drain)
         self._ready.append(tap)
 
     async def turn_to_end(self) -> None:
         """Ending a task costs as much as dozens of tokens, so under load a wave of endings is spread out."""
-        if self._resting or self._endings:
-            self._endings.append(turn := self._loop.create_future())
-            self._keep_ticking()
+        if self._ticking:
+            self._endings.append((self._loop.time() + ENDINGS_WAIT, turn := self._loop.create_future()))
             await turn
 
     def _drain(self) -> None:
-        ready, resting, room, now = self._ready, [], BYTES_PER_TURN, self._loop.time()
+        ready, drained, room, now = self._ready, [], BYTES_PER_TURN, self._loop.time()
         self._count(now)
+        gather = self._gather
         while ready and room > 0:
-            tap = ready.popleft()
+            drained.append(tap := ready.popleft())
             room -= (size := tap.drain(now))
-            if self._gather and size < A_FLOOD:
-                tap.rest()
-                resting.append(tap)
-            elif tap.resting:
-                tap.wake()
+            if gather or tap.low_water > 1:
+                # As many bytes as this stream brings in that time, going by this read.
+                wanted = size * gather / (now - tap.read_at or TICK)
+                if not 0.9 < wanted / tap.low_water < 1.1:
+                    # The first wait is random, or streams that began together would always be read together.
+                    share = random.random() if wanted > 4 * tap.low_water else 1
+                    tap.wait_for(min(int(wanted * share), MOST_GATHERED) or 1)
+            tap.read_at = now
         if ready:
             self._loop.call_soon(self._drain)
-        if resting:
-            self._resting.append((now + self._gather, resting))
+        if gather and drained:
+            self._gathering.append((now, now + gather * PATIENCE, drained))
             self._keep_ticking()
 
     def _count(self, now: float) -> None:
@@ -85,17 +93,22 @@ class Pacer:
             self._gather = max(self._gather, gather)
 
     def _keep_ticking(self) -> None:
-        if not self._ticking and (self._resting or self._endings):
+        if not self._ticking and (self._gathering or self._endings):
             self._ticking = True
             self._loop.call_later(TICK, self._tick)
 
     def _tick(self) -> None:
         self._ticking = False
-        now = self._loop.time()
-        while self._resting and self._resting[0][0] <= now:
-            for tap in self._resting.popleft()[1]:
-                tap.wake()
-        for _ in range(min(len(self._endings), ENDINGS_PER_TICK * (1 if self._resting else 4))):
-            if not (turn := self._endings.popleft()).done():
+        now, has_tokens = self._loop.time(), bool(self._ready)
+        self._drain()
+        while self._gathering and self._gathering[0][1] <= now:
+            read_at, _, taps = self._gathering.popleft()
+            for tap in taps:
+                if tap.read_at == read_at:
+                    tap.wait_for(1)
+        for count in range(min(len(self._endings), MOST_ENDINGS)):
+            if count >= FEWEST_ENDINGS and has_tokens and self._endings[0][0] > now:
+                break
+            if not (turn := self._endings.popleft()[1]).done():
                 turn.set_result(None)
         self._keep_ticking()

@@ -4,7 +4,6 @@ import asyncio
 import logging
 import random
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import aiohttp
@@ -159,7 +158,7 @@ class Relay:
         self._sent = True
 
     async def _read(self, provider: Provider, response: aiohttp.ClientResponse) -> None:
-        self._tap = Tap(response, self._pacer, partial(self._consume, provider))
+        self._tap = Tap(response, self._pacer, self._consume)
         try:
             await self._tap.run()
         finally:
@@ -177,7 +176,9 @@ class Relay:
             provider.finished = True
             self._collect(provider, self._loop.time())
 
-    def _consume(self, provider: Provider, data: bytes, now: float) -> bool:
+    def _consume(self, data: bytes, now: float) -> bool:
+        provider = self._provider
+        assert provider
         try:
             provider.feed(data)
         finally:

@@ -5,6 +5,7 @@ per HTTP chunk than parsing the chunk takes, and drops what it has buffered when
 """
 
 import asyncio
+import socket
 from collections import deque
 from collections.abc import Callable
 
@@ -29,7 +30,7 @@ class _Diverted(aiohttp.StreamReader):
             tap = _taps[self]
             tap.pacer.arrived(tap)
         elif len(buffer) == CHUNKS_PER_TURN or size > 4096:
-            _taps[self].rest()  # Or the event loop would go on reading megabytes from this one socket.
+            _taps[self].pause(True)  # Or the event loop would go on reading megabytes from this one socket.
         buffer.append(data)
         return False
 
@@ -44,17 +45,29 @@ class _Diverted(aiohttp.StreamReader):
 class Tap:
     """`consume` gets the bytes and the time, and returns True when it wants no more."""
 
-    __slots__ = ("_at_eof", "_buffer", "_consume", "_content", "_ended", "_held", "_transport", "pacer", "resting")
+    __slots__ = (
+        "_at_eof",
+        "_buffer",
+        "_consume",
+        "_content",
+        "_ended",
+        "_held",
+        "_paused",
+        "_transport",
+        "low_water",
+        "pacer",
+        "read_at",
+    )
 
     def __init__(self, response: aiohttp.ClientResponse, pacer: Pacer, consume: Callable[[bytes, float], bool]) -> None:
         self.pacer = pacer
-        self.resting = False
+        self.low_water, self.read_at = 1, 0.0
         self._content = response.content
         # There is no connection if the whole body has come already.
         self._transport = response.connection.transport if response.connection else None
         self._consume = consume
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._held = self._at_eof = False
+        self._held = self._paused = self._at_eof = False
 
     async def run(self) -> None:
         """Returns when the body ends or `consume` has enough. Raises what `consume` or the connection raises."""
@@ -76,6 +89,7 @@ class Tap:
             await self.pacer.turn_to_end()
         finally:
             self.hold(False)
+            self.wait_for(1)
             self._transport, self._buffer = None, []  # The pacer may still have this tap.
             content._buffer, content._size = deque(), 0
             content.__class__ = aiohttp.StreamReader
@@ -97,22 +111,25 @@ class Tap:
                 self._end(None)
         except Exception as error:
             self._end(error)
+        if self._paused:
+            self.pause(self._held)
         return len(data)
 
-    def rest(self) -> None:
-        if not self.resting and self._transport and not self._transport.is_closing():
-            self.resting = True
-            self._transport.pause_reading()
-
-    def wake(self) -> None:
-        if self.resting and not self._held and self._transport and not self._transport.is_closing():
-            self.resting = False
-            self._transport.resume_reading()
+    def wait_for(self, low_water: int) -> None:
+        """The kernel reports the socket only once it holds this many bytes, or is closed."""
+        if self._transport and not self._transport.is_closing() and low_water != self.low_water:
+            self.low_water = low_water
+            self._transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, low_water)
 
     def hold(self, held: bool) -> None:
         """Pushes back on the upstream."""
         self._held = held
-        self.rest() if held else self.wake()
+        self.pause(held)
+
+    def pause(self, paused: bool) -> None:
+        if self._transport and not self._transport.is_closing() and paused != self._paused:
+            self._paused = paused
+            self._transport.pause_reading() if paused else self._transport.resume_reading()
 
     def _end(self, fault: BaseException | None) -> None:
         if not self._ended.done():

@@ -69,7 +69,6 @@ class Provider(Answer, ABC):
     def __init__(self, upstream: Upstream, max_event_bytes: int, so_far: Callable[[], Message]) -> None:
         super().__init__(so_far)
         self.upstream = upstream
-        self._decode = self.decoder.decode
         self._limit = max_event_bytes
         self._split: Splitter | None = None
         self._leftover = Leftover(max_event_bytes)
@@ -96,7 +95,7 @@ class Provider(Answer, ABC):
 
     def read_whole(self, document: Any) -> None:
         """Gets the reply of a server that did not stream."""
-        self.read("message", self._decode(msgspec.json.encode(document)))
+        self.read("message", self.decoder.decode(msgspec.json.encode(document)))
 
     def body_ended(self) -> None:
         """Called if the body ended in good order."""
@@ -106,7 +105,7 @@ class Provider(Answer, ABC):
 
     def feed(self, data: bytes) -> None:
         """Raises nothing but Failure."""
-        split, decode = self._split, self._decode
+        split, decode = self._split, self.decoder.decode
         if split is None:
             if not (data := data.lstrip(BLANK)):
                 return
@@ -147,7 +146,7 @@ class Provider(Answer, ABC):
             self._torn = self._at_end and text.startswith(("{", "["))
             return None if self._torn else self.read_text(name, text)
         try:
-            payload = self._decode(mended)
+            payload = self.decoder.decode(mended)
         except msgspec.ValidationError:
             if name == "message" and mended.startswith(b"{"):
                 raise
