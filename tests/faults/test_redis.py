@@ -77,7 +77,7 @@ async def test_a_lost_reply_writes_nothing_twice(start_behind_proxy):
     stack = await start_behind_proxy()
     for script in ("submit", "claim", "append"):
         case = stack.upstream.case()
-        swallowed = stack.proxy.swallow_reply(DIGESTS[script].encode(), case.marker.encode() * (script == "claim"))
+        swallowed = stack.proxy.swallow_reply(DIGESTS[script].encode(), b"$32\r\n" * (script == "claim"))
         task = await stack.api.submit(case, channel=script)
         call = await case.call()
         call.text("once")

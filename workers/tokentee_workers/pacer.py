@@ -8,7 +8,10 @@ few streams nothing waits.
 import asyncio
 import random
 from collections import deque
+from functools import partial
 from typing import Protocol
+
+from tokentee.background import Turnstile
 
 TICK = 0.003
 GATHER_PER_STREAM = 75e-6
@@ -40,9 +43,11 @@ class Pacer:
         self._loop = asyncio.get_running_loop()
         self._gather = 0.0
         self._ready: deque[Paced] = deque()
+        self._backlog: deque[Paced] = deque()
         self._gathering: deque[tuple[float, float, list[Paced]]] = deque()
         """Streams that were read together: when that was, and when to stop waiting for more."""
         self._endings: deque[tuple[float, asyncio.Future[None]]] = deque()
+        self._turnstile = Turnstile(MOST_ENDINGS // 3)
         self._ticking = False
         self._busy: set[Paced] = set()
         self._census_ends = 0.0
@@ -54,17 +59,33 @@ class Pacer:
         self._ready.append(tap)
 
     async def turn_to_end(self) -> None:
-        """Ending a task costs as much as dozens of tokens, so under load a wave of endings is spread out."""
+        """Ending a task costs as much as dozens of tokens, so a wave of endings is spread out."""
+        turn = self._loop.create_future()
         if self._ticking:
-            self._endings.append((self._loop.time() + ENDINGS_WAIT, turn := self._loop.create_future()))
-            await turn
+            self._endings.append((self._loop.time() + ENDINGS_WAIT, turn))
+        else:
+            self._turnstile.admit(partial(_release, turn))
+        await turn
 
     def _drain(self) -> None:
-        ready, drained, room, now = self._ready, [], BYTES_PER_TURN, self._loop.time()
+        now = self._loop.time()
         self._count(now)
-        gather = self._gather
-        while ready and room > 0:
-            drained.append(tap := ready.popleft())
+        self._read(self._ready, now)
+        if self._ready and not self._backlog:
+            self._loop.call_soon(self._drain_backlog)
+        self._backlog += self._ready
+        self._ready.clear()
+
+    def _drain_backlog(self) -> None:
+        """What one turn could not take waits apart, so that tokens that come later need not wait behind it."""
+        self._read(self._backlog, self._loop.time())
+        if self._backlog:
+            self._loop.call_soon(self._drain_backlog)
+
+    def _read(self, line: deque[Paced], now: float) -> None:
+        drained, room, gather = [], BYTES_PER_TURN, self._gather
+        while line and room > 0:
+            drained.append(tap := line.popleft())
             room -= (size := tap.drain(now))
             if gather or tap.low_water > 1:
                 # As many bytes as this stream brings in that time, going by this read.
@@ -74,8 +95,6 @@ class Pacer:
                     share = random.random() if wanted > 4 * tap.low_water else 1
                     tap.wait_for(min(int(wanted * share), MOST_GATHERED) or 1)
             tap.read_at = now
-        if ready:
-            self._loop.call_soon(self._drain)
         if gather and drained:
             self._gathering.append((now, now + gather * PATIENCE, drained))
             self._keep_ticking()
@@ -87,7 +106,7 @@ class Pacer:
             busy = len(self._busy) if now < self._census_ends + CENSUS else 0
             self._gather, self._census_ends = 0.0, now + CENSUS
             self._busy.clear()
-        self._busy.update(self._ready)
+        self._busy.update([tap for tap in self._ready if now - tap.read_at < CENSUS])
         gather = min(max(busy, len(self._busy)) * GATHER_PER_STREAM, LONGEST_GATHER)
         if gather >= GATHER_FROM:
             self._gather = max(self._gather, gather)
@@ -109,6 +128,10 @@ class Pacer:
         for count in range(min(len(self._endings), MOST_ENDINGS)):
             if count >= FEWEST_ENDINGS and has_tokens and self._endings[0][0] > now:
                 break
-            if not (turn := self._endings.popleft()[1]).done():
-                turn.set_result(None)
+            _release(self._endings.popleft()[1])
         self._keep_ticking()
+
+
+def _release(turn: asyncio.Future[None]) -> None:
+    if not turn.done():
+        turn.set_result(None)

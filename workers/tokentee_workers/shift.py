@@ -107,9 +107,9 @@ class Shift:
         for claim in claims:
             self._relays[claim.fence] = relay = self._new_relay(claim, Journal(claim, self._flusher.flush))
             self._background.start(self._run(relay))
-        if owned > running + len(claims):
+        if owned > running:
             self.doubt()
-        if slots.free and (more or not wanted):
+        if slots.free and more:
             self.wake.set()
         elif not slots.free and self.wake.set not in slots.on_free:
             slots.on_free.append(self.wake.set)

@@ -75,6 +75,7 @@ class Partition:
         self.member = store.member
         self.slot = key_slot(tag.encode())
         prefix = f"{PREFIX}{{{tag}}}:"
+        self._jobs = prefix + "job:"
         self._keys = (2, prefix + "a", prefix + "b")
         self._store = store
         self.link = Link(store.topology, self.slot)
@@ -94,6 +95,14 @@ class Partition:
 
     async def run(self, script: str, *arguments: bytes | str | int, bulk: bool = False) -> Any:
         return await (self._bulk if bulk else self.link).call("EVALSHA", DIGESTS[script], *self._keys, *arguments)
+
+    async def put_job(self, task_id: str, job: bytes) -> None:
+        """Jobs stay out of scripts, where Redis would copy and hash them. A full Redis refuses a submit here."""
+        await self._bulk.call("SET", self._jobs + task_id, job, "NX", "EX", 10)
+
+    async def get_job(self, task_id: bytes) -> bytes | None:
+        job: bytes | None = await self._bulk.call("GET", self._jobs + task_id.decode())
+        return job
 
     async def beat(self) -> None:
         store = self._store

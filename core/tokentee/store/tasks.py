@@ -35,6 +35,7 @@ _REFUSALS: dict[bytes, tuple[int, str, str, int | None]] = {
         "This channel has too many unfinished tasks (max_unfinished_per_token).",
         5,
     ),
+    b"job_lost": (503, "redis_unavailable", "Redis lost the request as it was being stored. Try again.", 1),
     b"queue_full": (503, "queue_full", "The queue is full (max_queue). Try again shortly, or add workers.", 5),
 }
 
@@ -133,9 +134,9 @@ async def submit(store: Store, new: Submission) -> Receipt:
     }
     job = Job(new.tenant, about, new.metadata, new.params, new.traceparent, request)
     _, queued = pack(Queued(new.step, new.metadata))
-    outcome, *found = await store.partition_of(task_id).run(
-        "submit", to_json(given), queued, msgspec.json.encode(job), bulk=True
-    )
+    partition = store.partition_of(task_id)
+    await partition.put_job(task_id, msgspec.json.encode(job))
+    outcome, *found = await partition.run("submit", to_json(given), queued, bulk=True)
     if outcome in _REFUSALS:
         raise ApiError(*_REFUSALS[outcome])
     return Receipt(found[0].decode(), outcome != b"exists", outcome == b"created", int(found[1]))

@@ -1,5 +1,6 @@
 """What a worker does in a partition: claim tasks, append their entries and carry out duties."""
 
+import asyncio
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -53,10 +54,17 @@ class WritesLost(Exception):
 async def claim(
     partition: Partition, load: int, concurrency: int, wanted: int, restarts: Iterable[tuple[str, bool]]
 ) -> tuple[list[Claim], int, bool]:
-    """Returns the new claims, how many tasks Redis says the worker owns, and whether more may be waiting."""
+    """Returns the new claims, how many tasks Redis says the worker had before, and whether more may be waiting."""
     upstreams = [word for name, restart in restarts for word in (name, "1" if restart else "")]
-    owned, more, rows = await partition.run("claim", partition.member, load, concurrency, wanted, *upstreams, bulk=True)
-    return [Claim(task_id, fence, attempt, _job(job)) for task_id, fence, attempt, job in rows], owned, bool(more)
+    owned, rows = await partition.run("claim", partition.member, load, concurrency, wanted, *upstreams, bulk=True)
+    jobs = await asyncio.gather(*(partition.get_job(row[0]) for row in rows))
+    # A task that was cancelled in between has no job any more.
+    claims = [
+        Claim(task_id, fence, attempt, _job(job))
+        for (task_id, fence, attempt), job in zip(rows, jobs, strict=True)
+        if job
+    ]
+    return claims, owned - len(rows), len(rows) == wanted
 
 
 async def append(partition: Partition, previous: int, batch: int, entries: list[bytes]) -> list[bytes]:

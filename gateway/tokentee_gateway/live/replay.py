@@ -1,5 +1,6 @@
 """Turns what a viewer lacks of the log into bytes, with ids that are each a resume point."""
 
+import asyncio
 from collections.abc import AsyncIterator
 
 from tokentee.entries import DONE, pack
@@ -8,6 +9,8 @@ from tokentee.store.reading import Plan, Record, Slice, fold, records
 from tokentee_gateway.formats.base import Tag
 from tokentee_gateway.live.cursor import Cursor
 from tokentee_gateway.live.reading import Reading
+
+TASKS_PER_TURN = 64
 
 
 async def replay(
@@ -39,7 +42,9 @@ async def replay(
             return Cursor(entry)
         return Cursor(start.after, 0 if by_snapshot else end, part.created, entry)
 
-    for part in news:
+    for count, part in enumerate(news, 1):
+        if not count % TASKS_PER_TURN:
+            await asyncio.sleep(0)
         tag, had = reading.open[part.task_id], has_up_to(part)
         async for page in (
             records(partition, part) if part.logged and not by_snapshot else _as_snapshot(partition, part)

@@ -1,9 +1,9 @@
 -- ARGV: worker, its load, its concurrency, how many it wants, then each upstream's name and "1" if it may restart.
--- Returns {how many tasks the worker owns here, 1 if it should call again, {taskId, fence, attempt, job}...}.
+-- Returns {how many tasks the worker owns here, {taskId, fence, attempt}...}.
 local worker, load, concurrency, wanted = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
-local MOST_BYTES, FAIR_WAIT = 4194304, 250000
+local FAIR_WAIT = 250000
 local owned = P .. 'owned:' .. worker
-local claimed, bytes = {}, 0
+local claimed = {}
 run_even_if_full()
 enrol(worker)
 
@@ -21,8 +21,8 @@ local function claim_one(upstream, restart)
     return false
   end
   local id = call('ZRANGE', P .. 'queue:' .. upstream .. ':' .. tenant, 0, 0)[1]
-  local task, job = id and load_task(id), id and call('GET', P .. 'job:' .. id)
-  if not task or not job then -- Evicted, under a memory policy that we warn of.
+  local task = id and load_task(id)
+  if not task or call('EXISTS', P .. 'job:' .. id) == 0 then -- Evicted, under a memory policy that we warn of.
     dequeue({id = id or '', upstream = upstream, tenant = tenant})
     if task then
       abort(task, 'state_lost', 'Redis lost the request of this task. Submit it again with a new msgId.')
@@ -43,21 +43,17 @@ local function claim_one(upstream, restart)
   if restart == '1' then
     call('HSET', task.key, 'restart', '1')
   end
-  table.insert(claimed, {id, fence, call('HINCRBY', task.key, 'attempt', 1), job})
-  bytes, load = bytes + #job, load + 1
+  table.insert(claimed, {id, fence, call('HINCRBY', task.key, 'attempt', 1)})
+  load = load + 1
   report_load()
   return true
-end
-
-local function satisfied()
-  return #claimed >= wanted or bytes >= MOST_BYTES
 end
 
 report_load()
 repeat
   local found = false
   for i = 5, #ARGV, 2 do
-    found = not satisfied() and claim_one(ARGV[i], ARGV[i + 1]) or found
+    found = #claimed < wanted and claim_one(ARGV[i], ARGV[i + 1]) or found
   end
 until not found
 if load >= concurrency and #claimed > 0 then
@@ -67,4 +63,4 @@ if load >= concurrency and #claimed > 0 then
     end
   end
 end
-return {call('HLEN', owned), #claimed > 0 and satisfied() and 1 or 0, claimed}
+return {call('HLEN', owned), claimed}

@@ -1,22 +1,29 @@
--- ARGV: the task's fields as JSON, the `queued` event, the job for the worker.
+-- ARGV: the task's fields as JSON, and the `queued` event. Its job has just been stored, with a short time to live.
 -- Returns {outcome, taskId, id of `queued`}. Running it twice with one taskId makes one task.
-local given, queued, job = cjson.decode(ARGV[1]), ARGV[2], ARGV[3]
+local given, queued = cjson.decode(ARGV[1]), ARGV[2]
 local task, limits = given.task, given.limits
 task.id, task.key = given.id, P .. 'task:' .. given.id
 
-local twin = load_task(task.bubble and call('HGET', P .. 'steps:' .. task.bubble, task.step) or task.id)
-if twin then
-  return {twin.id == task.id and 'created' or twin.digest == task.digest and 'exists' or 'conflict', twin.id, twin.created}
-end
-if call('ZCARD', P .. 'unfinished:' .. task.tenant) >= limits.tenant then
-  return {'tenant_full'}
-elseif limits.channel and call('ZCARD', P .. 'open:' .. task.channel) >= limits.channel then
-  return {'channel_full'}
-elseif call('ZCARD', P .. 'waiting') >= limits.queue then
-  return {'queue_full'}
+local function decline(...)
+  call('UNLINK', P .. 'job:' .. task.id)
+  return {...}
 end
 
-call('SET', P .. 'job:' .. task.id, job) -- The first write: a full Redis refuses the script here.
+local twin = load_task(task.bubble and call('HGET', P .. 'steps:' .. task.bubble, task.step) or task.id)
+if twin and twin.id == task.id then
+  return {'created', twin.id, twin.created}
+elseif twin then
+  return decline(twin.digest == task.digest and 'exists' or 'conflict', twin.id, twin.created)
+elseif call('ZCARD', P .. 'unfinished:' .. task.tenant) >= limits.tenant then
+  return decline('tenant_full')
+elseif limits.channel and call('ZCARD', P .. 'open:' .. task.channel) >= limits.channel then
+  return decline('channel_full')
+elseif call('ZCARD', P .. 'waiting') >= limits.queue then
+  return decline('queue_full')
+elseif call('PERSIST', P .. 'job:' .. task.id) == 0 then
+  return decline('job_lost')
+end
+
 local route = reroute(task)
 if route then
   announce(route, task.id, next_id(), 'n', given.name)

@@ -41,7 +41,7 @@ local function finish(task, status, done)
       call('SREM', P .. 'watching:' .. gateway, task.id)
     end
   end
-  call('DEL', P .. 'job:' .. task.id, P .. 'watchers:' .. task.id)
+  call('UNLINK', P .. 'job:' .. task.id, P .. 'watchers:' .. task.id)
   if task.grace then
     call('ZREM', P .. 'unwatched', task.id)
   end
