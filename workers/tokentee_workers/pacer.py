@@ -35,6 +35,8 @@ class Paced(Protocol):
 
     def wait_for(self, low_water: int) -> None: ...
 
+    def pause(self, paused: bool) -> None: ...
+
 
 class Pacer:
     """One for all of a worker's streams."""
@@ -73,8 +75,9 @@ class Pacer:
         self._read(self._ready, now)
         if self._ready and not self._backlog:
             self._loop.call_soon(self._drain_backlog)
-        self._backlog += self._ready
-        self._ready.clear()
+        while self._ready:
+            self._backlog.append(tap := self._ready.popleft())
+            tap.pause(True)  # Reading more of it would only take time from the backlog.
 
     def _drain_backlog(self) -> None:
         """What one turn could not take waits apart, so that tokens that come later need not wait behind it."""

@@ -2,12 +2,16 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 from tokentee_gateway.live.outlet import chunk
 from tokentee_gateway.live.reading import Entry, Reading
 
 COHORT = 256
+
+Defer = Callable[[Callable[[], int]], None]
+"""Queues a job for a later turn of the loop. The job returns how many writes it made."""
 
 
 class Member(Protocol):
@@ -37,16 +41,17 @@ class Cohort:
             except RuntimeError:
                 pass  # uvloop refuses a socket that has just closed. Its viewer is about to hear of that.
 
-    def settle(self) -> None:
+    def settle(self) -> int:
         if self.owed:
             owed, self.owed = self.owed, []
-            self.write(owed[0] if len(owed) == 1 else b"".join(owed))
+            self.write(b"".join(owed))
+        return len(self.writers)
 
 
 class Audience:
     __slots__ = ("_defer", "_ends", "_timer", "cohorts", "quiet_ticks", "reading")
 
-    def __init__(self, reading: Reading, *, ends: bool, defer: Callable[[Cohort], None]) -> None:
+    def __init__(self, reading: Reading, *, ends: bool, defer: Defer) -> None:
         self.reading = reading
         self.cohorts: list[Cohort] = []
         self.quiet_ticks = 0
@@ -83,7 +88,7 @@ class Audience:
         if reading.format.pause and not self._timer:
             self._timer = asyncio.get_running_loop().call_later(reading.format.pause, self.flush)
         if self._ends and not reading.open:
-            self.dismiss(complete=True)
+            self._defer(partial(self.dismiss, complete=True))  # After every cohort has had its turn.
 
     def flush(self) -> None:
         self._timer = None
@@ -98,10 +103,10 @@ class Audience:
             return
         for cohort in self.cohorts:
             if not cohort.owed:
-                self._defer(cohort)
+                self._defer(cohort.settle)
             cohort.owed.append(framed)
 
-    def dismiss(self, *, complete: bool) -> None:
+    def dismiss(self, *, complete: bool) -> int:
         cohorts, self.cohorts = self.cohorts, []
         for cohort in cohorts:
             cohort.settle()
@@ -109,3 +114,4 @@ class Audience:
                 member.cohort = None
                 member.dismiss(None if complete else self.reading.fork())
             cohort.writers = {}
+        return len(cohorts)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tokentee_gateway.live.audience import Audience, Cohort, Member
+from tokentee_gateway.live.audience import Audience, Defer, Member
 from tokentee_gateway.live.reading import Entry, Reading
 
 LONGEST_BACKLOG = 1 << 18
@@ -22,7 +22,7 @@ class Backlog:
 class Feed:
     __slots__ = ("_defer", "audiences", "backlogs", "heard", "is_task", "topic", "viewers")
 
-    def __init__(self, topic: str, defer: Callable[[Cohort], None]) -> None:
+    def __init__(self, topic: str, defer: Defer) -> None:
         self.topic = topic
         self.is_task = topic[0] not in "BC"
         self.viewers = 0

@@ -13,7 +13,7 @@ from tokentee.store.partitions import Partition, Store
 from tokentee.store.reading import unwatch
 from tokentee_gateway import metrics
 from tokentee_gateway.access import Access
-from tokentee_gateway.live.audience import COHORT, Cohort
+from tokentee_gateway.live.audience import COHORT
 from tokentee_gateway.live.feed import Feed
 from tokentee_gateway.offers import Offers
 
@@ -37,7 +37,7 @@ class Hub:
         self.wakings = Turnstile(WAKINGS_PER_TURN)
         self._feeds: dict[bytes, Feed] = {}
         self._due_feeds: deque[Feed] = deque()
-        self._due_cohorts: deque[Cohort] = deque()
+        self._deferred: deque[Callable[[], int]] = deque()
         self._scheduled = False
         self._background = Background()
 
@@ -119,8 +119,8 @@ class Hub:
         metrics.observe_delay(time.time() - int(words[2]) / 1e6)
         self._schedule()
 
-    def _defer(self, cohort: Cohort) -> None:
-        self._due_cohorts.append(cohort)
+    def _defer(self, job: Callable[[], int]) -> None:
+        self._deferred.append(job)
         self._schedule()
 
     def _schedule(self) -> None:
@@ -130,17 +130,16 @@ class Hub:
 
     def _take_turn(self) -> None:
         """Does a bounded amount, so that new notices are read, and merged, in between."""
-        feeds, cohorts = self._due_feeds, self._due_cohorts
+        feeds, deferred = self._due_feeds, self._deferred
         self._scheduled = False
-        if len(feeds) > FEEDS_PER_TURN or cohorts:
+        if len(feeds) > FEEDS_PER_TURN or deferred:
             self._schedule()
         for _ in range(min(len(feeds), FEEDS_PER_TURN)):
             if (feed := feeds.popleft()).heard:
                 feed.deliver()
         writes = 0
-        while cohorts and writes < COHORT:
-            writes += len(cohorts[0].writers)
-            cohorts.popleft().settle()
+        while deferred and writes < COHORT:
+            writes += deferred.popleft()()
 
     async def _heartbeats(self) -> None:
         while True:
