@@ -25,9 +25,7 @@ async def connect():
 
     async def begin(idle):
         app, port = Starlette(routes=[Route("/", measure, methods=["POST"])]), free_port()
-        config = uvicorn.Config(
-            app, port=port, http=Protocol, timeout_keep_alive=idle, log_config=None, ws="none"
-        )
+        config = uvicorn.Config(app, port=port, http=Protocol, timeout_keep_alive=idle, log_config=None, ws="none")
         server = uvicorn.Server(config)
         serving = asyncio.create_task(server.serve())
         await until(lambda: server.started)

@@ -104,6 +104,21 @@ async def test_redis_connections_do_not_grow_with_tasks_or_viewers(stack):
     assert stack.redis.client.info("stats")["total_connections_received"] == before
 
 
+async def test_busy_streams_that_fall_silent_keep_nothing_back(start):
+    """With this many, the worker lets tokens gather in each socket."""
+    stack = await start()
+    cases = [stack.upstream.case() for _ in range(900)]
+    tasks = await asyncio.gather(*(stack.api.submit(case, channel="busy") for case in cases))
+    calls, stream = [await case.call() for case in cases], await stack.api.open("/v1/channels/busy/events")
+    for n in range(30):
+        for call in calls:
+            call.text(f"{n},")
+        await asyncio.sleep(0.005)
+    for _ in tasks:
+        await stream.until(lambda event: event.get("text", "").endswith("29,"))
+    assert {task["text"] for task in await asyncio.gather(*map(stack.api.get, tasks))} == {calls[0].sent_text}
+
+
 async def test_a_crowd_on_one_task_gets_the_same_answer(stack):
     case = stack.upstream.case()
     task = await stack.api.submit(case)

@@ -6,6 +6,7 @@ per HTTP chunk than parsing the chunk takes, and drops what it has buffered when
 
 import asyncio
 import socket
+import sys
 from collections import deque
 from collections.abc import Callable
 
@@ -14,6 +15,8 @@ import aiohttp
 from tokentee_workers.pacer import Pacer
 
 CHUNKS_PER_TURN = 256
+CAN_GATHER = sys.platform == "linux"
+"""Lowering the mark must report bytes that are already waiting, which is tested only there."""
 
 _taps: dict[aiohttp.StreamReader, "Tap"] = {}
 
@@ -117,7 +120,7 @@ class Tap:
 
     def wait_for(self, low_water: int) -> None:
         """The kernel reports the socket only once it holds this many bytes, or is closed."""
-        if self._transport and not self._transport.is_closing() and low_water != self.low_water:
+        if CAN_GATHER and self._transport and not self._transport.is_closing() and low_water != self.low_water:
             self.low_water = low_water
             self._transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, low_water)
 

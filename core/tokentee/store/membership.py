@@ -1,6 +1,7 @@
 """Which channel a task belongs to."""
 
-from tokentee.store.partitions import Store, topic_of
+from tokentee.store.partitions import Store
+from tokentee.store.topics import topic_of
 
 
 async def is_in_channel(store: Store, tenant: str, channel: str, task_id: str) -> bool:

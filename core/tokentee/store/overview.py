@@ -8,6 +8,8 @@ import msgspec
 from tokentee.store.partitions import Store
 from tokentee.store.work import Profile
 
+MOST_LATEST = 50
+
 
 class Queue(NamedTuple):
     depth: int
@@ -20,7 +22,7 @@ class Overview(NamedTuple):
     """By upstream."""
     unfinished: int
     latest_task_ids: list[str]
-    """Of each partition, the newest 50 unfinished and the last 50 finished."""
+    """Unfinished tasks come first for a place, so that a long one stays listed while short ones come and go."""
 
 
 async def overview(store: Store, tenant: str = "") -> Overview:
@@ -30,9 +32,10 @@ async def overview(store: Store, tenant: str = "") -> Overview:
     for name, depth, micros in (queue for part in parts for queue in part[1]):
         so_far = queues.get(name.decode(), Queue(0, 0))
         queues[name.decode()] = Queue(so_far.depth + depth, max(so_far.oldest_seconds, micros / 1e6))
+    latest = sorted((row for part in parts for row in part[3]), key=lambda row: (row[0], float(row[1])), reverse=True)
     return Overview(
         [msgspec.json.decode(profile, type=Profile) for profile in parts[0][0]],
         queues,
         sum(part[2] for part in parts),
-        [task_id.decode() for part in parts for task_id in part[3]],
+        [task_id.decode() for _, _, task_id in latest[:MOST_LATEST]],
     )

@@ -1,8 +1,6 @@
 """A process's place in Redis: its connections, its lease and its notices, for each partition."""
 
 import asyncio
-import hashlib
-import itertools
 import logging
 import secrets
 import time
@@ -17,6 +15,7 @@ from tokentee.errors import SettingsError, Unavailable
 from tokentee.settings import Settings
 from tokentee.store.link import Lane, Link, describe
 from tokentee.store.scripts import DIGESTS
+from tokentee.store.topics import digit_of, hash_tags
 from tokentee.store.topology import FAULTS, Topology
 
 log = logging.getLogger(__name__)
@@ -31,27 +30,6 @@ CANCELS = Counter("tokentee_cancels", "Tasks cancelled", ["cause"])
 
 def millis(seconds: float) -> int:
     return max(1, round(seconds * 1000))
-
-
-def topic_of(tenant: str, channel: str | None, msg_id: str | None = None) -> str:
-    """Names a channel, or a bubble. Users' text never reaches a key, and a channel's bubbles share its partition."""
-
-    def digest(*parts: str | None) -> str:
-        return hashlib.sha256("/".join(part or "" for part in parts).encode()).hexdigest()[:32]
-
-    if msg_id is None:
-        return "C" + digest(tenant, channel)
-    bubble = digest(tenant, channel, msg_id)
-    return "B" + (digest(tenant, channel)[0] + bubble[1:] if channel else bubble)
-
-
-def _digit(topic: str) -> str:
-    return topic[1] if topic[0] in "BC" else topic[0]
-
-
-def new_task_id(beside: str | None) -> str:
-    random = secrets.token_hex(16)
-    return _digit(beside) + random[1:] if beside else random
 
 
 class Role(Protocol):
@@ -191,7 +169,7 @@ class Store:
 
     def partition_of(self, topic: str) -> Partition:
         partitions = self.partitions
-        return partitions[int(_digit(topic), 16) % len(partitions)]
+        return partitions[int(digit_of(topic), 16) % len(partitions)]
 
     async def _join(self) -> None:
         while True:
@@ -204,7 +182,7 @@ class Store:
                     log.warning("%s", self.fault)
                 await asyncio.sleep(0.2)
         self._partitions = [
-            Partition(self, tag) for tag in _tags(CLUSTER_PARTITIONS if self.topology.is_cluster else 1)
+            Partition(self, tag) for tag in hash_tags(CLUSTER_PARTITIONS if self.topology.is_cluster else 1)
         ]
         for partition in self._partitions:
             self.role.joined(partition)
@@ -223,10 +201,3 @@ class Store:
         with suppress(Unavailable):
             while await partition.run("leave", self.member):
                 pass
-
-
-def _tags(count: int) -> list[str]:
-    """Hash tags whose slots lie in equal parts of the range, so that a Cluster's nodes get equal shares."""
-    return [
-        next(str(n) for n in itertools.count() if key_slot(b"%d" % n) * count // 16384 == part) for part in range(count)
-    ]

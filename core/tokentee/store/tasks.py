@@ -11,7 +11,8 @@ from tokentee.background import breathe
 from tokentee.entries import pack, to_json
 from tokentee.errors import ApiError, task_not_found
 from tokentee.events import Queued
-from tokentee.store.partitions import CANCELS, Store, millis, new_task_id, topic_of
+from tokentee.store.partitions import CANCELS, Store, millis
+from tokentee.store.topics import new_task_id, topic_of
 from tokentee.upstream import Offer
 
 BUBBLE_STAYS_STOPPED = 600

@@ -131,15 +131,17 @@ class Hub:
     def _take_turn(self) -> None:
         """Does a bounded amount, so that new notices are read, and merged, in between."""
         feeds, deferred = self._due_feeds, self._deferred
-        self._scheduled = False
-        if len(feeds) > FEEDS_PER_TURN or deferred:
-            self._schedule()
-        for _ in range(min(len(feeds), FEEDS_PER_TURN)):
-            if (feed := feeds.popleft()).heard:
-                feed.deliver()
-        writes = 0
-        while deferred and writes < COHORT:
-            writes += deferred.popleft()()
+        try:
+            for _ in range(min(len(feeds), FEEDS_PER_TURN)):
+                if (feed := feeds.popleft()).heard:
+                    feed.deliver()
+            writes = 0
+            while deferred and writes < COHORT:
+                writes += deferred.popleft()()
+        finally:
+            self._scheduled = False
+            if feeds or deferred:
+                self._schedule()
 
     async def _heartbeats(self) -> None:
         while True:

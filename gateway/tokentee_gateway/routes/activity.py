@@ -10,7 +10,6 @@ from tokentee.store.overview import overview
 from tokentee.store.reading import read_tasks
 from tokentee_gateway.http import Call, Endpoint, json_response
 
-MOST_TASKS = 50
 LONGEST_TEXT = 200
 _LEFT_OUT = {"eventsUrl", "reasoning", "toolCalls", "sources", "data", "providerData", "metadata"}
 
@@ -42,11 +41,9 @@ async def activity(call: Call) -> ASGIApp:
 async def recent_tasks(call: Call) -> ASGIApp:
     call.access.require_key()
     seen = await overview(call.store, call.access.tenant)
-    found = await read_tasks(call.store, call.access.tenant, set(seen.latest_task_ids))
-    # Unfinished tasks come first for a place, so that a long one stays listed while short ones come and go.
-    found.sort(key=lambda task: (task.finished_at is None, task.created_at), reverse=True)
-    listed = sorted(found[:MOST_TASKS], key=lambda task: task.created_at, reverse=True)
-    return json_response({"tasks": list(map(_summary, listed))})
+    found = await read_tasks(call.store, call.access.tenant, seen.latest_task_ids)
+    found.sort(key=lambda task: task.created_at, reverse=True)
+    return json_response({"tasks": list(map(_summary, found))})
 
 
 def _summary(task: Task) -> dict[str, Any]:

@@ -6,8 +6,8 @@ from starlette.types import ASGIApp
 from tokentee.errors import invalid
 from tokentee.message import Task
 from tokentee.store import tasks
-from tokentee.store.partitions import topic_of
 from tokentee.store.reading import TASK_ID, read_tasks
+from tokentee.store.topics import topic_of
 from tokentee_gateway.http import Call, Endpoint, checked_name, json_response
 from tokentee_gateway.routes.streams import format_of, open_stream
 

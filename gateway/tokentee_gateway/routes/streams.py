@@ -6,7 +6,7 @@ from tokentee.errors import invalid
 from tokentee_gateway.formats import FORMATS
 from tokentee_gateway.formats.base import Format
 from tokentee_gateway.http import Call
-from tokentee_gateway.live.cursor import parse_cursor
+from tokentee_gateway.live.cursor import Cursor, parse_cursor
 from tokentee_gateway.live.viewer import Viewer
 
 
@@ -23,8 +23,11 @@ def format_of(call: Call, *, of_channel: bool = False) -> Format:
     return FORMATS[name]["application/x-ndjson" in call.request.headers.get("accept", "")]()
 
 
+def cursor_of(call: Call, format: Format) -> Cursor:
+    last_id = call.request.headers.get("last-event-id") or call.request.query_params.get("lastEventId")
+    return parse_cursor(last_id if format.resumable else None)
+
+
 def open_stream(call: Call, topic: str, format: Format, headers: Mapping[str, str] | None = None) -> Viewer:
     call.access.require_scope("read")
-    request = call.request
-    last_id = request.headers.get("last-event-id") or request.query_params.get("lastEventId")
-    return Viewer(call.hub, call.access, topic, format, parse_cursor(last_id if format.resumable else None), headers)
+    return Viewer(call.hub, call.access, topic, format, cursor_of(call, format), headers)

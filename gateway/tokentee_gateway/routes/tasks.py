@@ -10,8 +10,7 @@ from tokentee.message import Message
 from tokentee.store import tasks
 from tokentee.store.reading import describe_task, require_task
 from tokentee_gateway.http import Call, Endpoint, json_response
-from tokentee_gateway.live.cursor import parse_cursor
-from tokentee_gateway.routes.streams import format_of, open_stream, wants_stream
+from tokentee_gateway.routes.streams import cursor_of, format_of, open_stream, wants_stream
 from tokentee_gateway.submitting import NewTask, submit
 
 log = logging.getLogger(__name__)
@@ -20,7 +19,7 @@ log = logging.getLogger(__name__)
 async def create(call: Call) -> ASGIApp:
     # What would refuse the stream is checked first, so that a refusal leaves no task behind.
     format = format_of(call)
-    parse_cursor(call.request.headers.get("last-event-id") or call.request.query_params.get("lastEventId"))
+    cursor_of(call, format)
     call.access.require_scope("submit")
     new, receipt = await submit(call, await call.body(NewTask), will_read=wants_stream(call))
     headers = {"x-task-id": receipt.task_id}

@@ -1,5 +1,6 @@
 -- ARGV: a tenant, or "" for all of them.
--- Returns {live workers' profiles, {upstream, depth, oldest task's wait}..., unfinished tasks, the latest taskIds}.
+-- Returns {live workers' profiles, {upstream, depth, oldest task's wait}..., unfinished tasks,
+-- {1 if unfinished, when created, taskId}... of the latest tasks}.
 local tenant, workers, queues = ARGV[1], {}, {}
 for _, member in ipairs(call('ZRANGEBYSCORE', P .. 'leases', int(now), '+inf')) do
   local profile = call('HGET', P .. 'workers', member)
@@ -22,8 +23,11 @@ for _, upstream in ipairs(upstreams) do
   table.insert(queues, {upstream, depth, micros - oldest})
 end
 
-local latest = call('ZREVRANGE', P .. 'unfinished:' .. tenant, 0, 49)
+local latest = {}
+for _, id in ipairs(call('ZREVRANGE', P .. 'unfinished:' .. tenant, 0, 49)) do
+  table.insert(latest, {1, call('ZSCORE', P .. 'unfinished:' .. tenant, id), id})
+end
 for _, id in ipairs(call('LRANGE', P .. 'recent:' .. tenant, 0, -1)) do
-  table.insert(latest, id)
+  table.insert(latest, {0, call('HGET', P .. 'task:' .. id, 'created') or '0', id})
 end
 return {workers, queues, call('ZCARD', P .. 'unfinished:' .. tenant), latest}
