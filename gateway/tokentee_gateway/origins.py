@@ -17,7 +17,7 @@ _DEFAULT_PORT = re.compile(r"(?<=^http://)(.*):80$|(?<=^https://)(.*):443$")
 _ALLOW_ORIGIN = b"access-control-allow-origin"
 _EXPOSED = (
     b"access-control-expose-headers",
-    b"X-Task-Id, X-Msg-Id, Retry-After, X-Should-Retry, X-Vercel-AI-UI-Message-Stream",
+    b"X-Task-Id, Retry-After, X-Should-Retry, X-Vercel-AI-UI-Message-Stream",
 )
 
 
@@ -43,7 +43,7 @@ def _is_loopback(name: str) -> bool:
 def _listed_origin(text: str, settings: Settings) -> str:
     """As a browser would send it."""
     origin = _DEFAULT_PORT.sub(r"\1\2", text.lower().removesuffix("/"))
-    if origin == "*" and not (settings.api_keys or settings.no_auth):
+    if origin == "*" and not settings.api_keys:
         raise SettingsError("allowed_origins = * would let any web page submit tasks. List origins, or set API keys.")
     if origin != "*" and not _ORIGIN.fullmatch(origin):
         raise SettingsError("Invalid entry in allowed_origins: write it like https://app.example.com, with no path.")

@@ -47,6 +47,11 @@ async def test_without_keys_more_can_be_listed():
         assert await asked({"Origin": origin}, **listed) == "foreign_origin"
 
 
+async def test_with_keys_every_origin_can_be_allowed():
+    preflight = {"Origin": APP, "Access-Control-Request-Method": "POST"}
+    assert await asked(preflight, "OPTIONS", allowed_origins=["*"], api_keys=[f"a:{KEY}"], no_auth=True) == "ok"
+
+
 async def test_another_machine_is_served_only_with_keys_or_no_auth():
     assert await asked(client="192.0.2.7") == "foreign_client"
     assert await asked(client="::ffff:127.0.0.1") == "ok"
@@ -62,6 +67,7 @@ async def test_another_machine_is_served_only_with_keys_or_no_auth():
         ({"host": "0.0.0.0"}, "--no-auth"),
         ({"host": ""}, "--no-auth"),
         ({"allowed_origins": ["*"]}, "allowed_origins"),
+        ({"allowed_origins": ["*"], "no_auth": True}, "allowed_origins"),
         ({"allowed_origins": ["app.example"]}, "allowed_origins"),
         ({"allowed_origins": [APP + "/chat"]}, "allowed_origins"),
         ({"allowed_hosts": [APP]}, "allowed_hosts"),
@@ -100,7 +106,8 @@ async def test_a_listed_page_can_read_streams_and_errors_and_no_other_page_can(k
             async with await keyed.api.using(None).request("GET", target, {"Origin": origin}) as response:
                 assert (response.status, response.headers.get("Access-Control-Allow-Origin")) == (status, allowed)
                 exposed = set(response.headers.get("Access-Control-Expose-Headers", "").split(", "))
-                assert ({"X-Task-Id", "X-Msg-Id", "Retry-After"} <= exposed) == bool(allowed)
+                assert ({"X-Task-Id", "Retry-After"} <= exposed) == bool(allowed)
+                assert "X-Msg-Id" not in exposed
 
 
 async def test_mounted_under_a_prefix_the_events_url_still_works(keyed):
