@@ -12,10 +12,11 @@ def bearer_of(authorization: str) -> str:
     return credential.strip() if scheme.lower() == "bearer" else ""
 
 
-def require_metrics_key(settings: Settings, authorization: str) -> None:
+def require_metrics_key(settings: Settings, authorization: str, *, beyond_loopback: bool = False) -> None:
     """Metrics name every tenant, so no tenant's key opens them."""
     if settings.metrics_key:
         if not hmac.compare_digest(bearer_of(authorization).encode(errors="replace"), settings.metrics_key.encode()):
             raise ApiError(401, "unauthorized", "Send the metrics key as `Authorization: Bearer KEY`.")
-    elif settings.api_keys:
-        raise ApiError(401, "unauthorized", "With API keys set, /metrics is closed until TOKENTEE_METRICS_KEY is set.")
+    elif settings.api_keys or beyond_loopback:
+        where = "With API keys set" if settings.api_keys else "Beyond loopback"
+        raise ApiError(401, "unauthorized", f"{where}, /metrics is closed until TOKENTEE_METRICS_KEY is set.")

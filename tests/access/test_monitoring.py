@@ -34,9 +34,9 @@ async def reaches(api, name, value, **labels):
     await until(is_there)
 
 
-async def add_worker_with_port(stack, **settings):
+async def add_worker_with_port(stack, *arguments, **settings):
     port = free_port()
-    worker = await stack.add_worker("--port", port, **settings)
+    worker = await stack.add_worker("--port", port, *arguments, **settings)
     return worker, Api(f"http://127.0.0.1:{port}", stack.session)
 
 
@@ -96,7 +96,20 @@ async def test_a_takeover_is_counted_and_a_draining_worker_is_not_ready(start):
     assert await api.ready()
     heir.signal(signal.SIGTERM)
     await until(lambda: "worker draining" in heir.output)
-    assert (await api.call("GET", "/readyz"))[1]["error"]["code"] == "shutting_down"
+    async with await api.request("GET", "/readyz") as response:
+        assert (await response.json())["error"]["code"] == "shutting_down"
+        assert (response.status, response.headers["Retry-After"]) == (503, "1")
+
+
+async def test_beyond_loopback_a_workers_metrics_need_the_metrics_key(start):
+    stack = await start(workers=0)
+    _, closed = await add_worker_with_port(stack, "--host", "0.0.0.0")
+    _, keyed = await add_worker_with_port(stack, "--host", "0.0.0.0", metrics_key=METRICS_KEY)
+
+    status, body = await closed.call("GET", "/metrics")
+    assert status == 401 and "TOKENTEE_METRICS_KEY" in body["error"]["message"]
+    assert await closed.ready()
+    assert await figure(keyed, "running_tasks") == 0
 
 
 @pytest.mark.parametrize("metrics_key", [METRICS_KEY, None], ids=["set", "unset"])

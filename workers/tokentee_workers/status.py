@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from ipaddress import ip_address
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
@@ -12,7 +13,8 @@ from tokentee.settings import Settings
 
 
 def _refusal(error: ApiError) -> web.Response:
-    return web.json_response({"error": {"code": error.code, "message": error.message}}, status=error.status)
+    body = {"error": {"code": error.code, "message": error.message}}
+    return web.json_response(body, status=error.status, headers={"retry-after": "1"} if error.status == 503 else None)
 
 
 @asynccontextmanager
@@ -25,8 +27,9 @@ async def serving_status(settings: Settings, why_not_ready: Callable[[], ApiErro
         return _refusal(error) if error else web.json_response({"status": "ready"})
 
     async def metrics(request: web.Request) -> web.Response:
+        beyond_loopback = not all(ip_address(address[0]).is_loopback for address in runner.addresses)
         try:
-            require_metrics_key(settings, request.headers.get("authorization", ""))
+            require_metrics_key(settings, request.headers.get("authorization", ""), beyond_loopback=beyond_loopback)
         except ApiError as error:
             return _refusal(error)
         return web.Response(body=generate_latest(), headers={"content-type": CONTENT_TYPE_PLAIN_0_0_4})
