@@ -56,6 +56,8 @@ async def private_redis(data_dir: Path) -> AsyncIterator[str]:
     program = server_program()
     try:
         data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not (ignore := data_dir / ".gitignore").exists():
+            ignore.write_text("*\n")
         lock = (data_dir / "lock").open("w")
     except OSError as error:
         raise SettingsError(f"Cannot use {data_dir} as --data-dir: {error.strerror}.") from None
@@ -66,6 +68,8 @@ async def private_redis(data_dir: Path) -> AsyncIterator[str]:
         socket, log = Path(folder, "redis.sock"), data_dir.resolve() / "redis.log"
         listening = ["--port", "0", "--unixsocket", str(socket), "--unixsocketperm", "600"]
         saving = ["--dir", str(data_dir), "--appendonly", "yes", "--save", ""]
+        # Only a rewrite takes the prompts of finished tasks off the disk. By default the first comes at 64 MB.
+        saving += ["--auto-aof-rewrite-min-size", "64kb"]
         with log.open("w") as output:
             guard = subprocess.Popen(
                 ["sh", "-c", _GUARD, "sh", folder, program, *listening, *saving],
@@ -82,6 +86,7 @@ async def private_redis(data_dir: Path) -> AsyncIterator[str]:
                     f"{program} did not start; {log} says why. If it cannot read the data, which another version "
                     "may have written, choose another --data-dir."
                 )
+            await _ask(socket, b"BGREWRITEAOF")
             yield f"unix://{quote(str(socket))}"
 
 
@@ -99,19 +104,20 @@ async def _starts(guard: subprocess.Popen[bytes], socket: Path) -> bool:
     with suppress(TimeoutError):
         async with asyncio.timeout(START_WITHIN):
             while guard.poll() is None:
-                if await _answers(socket):
+                # The socket is there before the data is loaded, and loading can still fail.
+                if await _ask(socket, b"PING") == b"+PONG\r\n":
                     return True
                 await asyncio.sleep(0.01)
     return False
 
 
-async def _answers(socket: Path) -> bool:
-    """The socket is there before the data is loaded, and loading can still fail."""
+async def _ask(socket: Path, command: bytes) -> bytes:
+    """The reply's first line, or nothing if Redis is not there."""
     with suppress(OSError):
         reader, writer = await asyncio.open_unix_connection(socket)
         try:
-            writer.write(b"PING\r\n")
-            return await reader.readline() == b"+PONG\r\n"
+            writer.write(command + b"\r\n")
+            return await reader.readline()
         finally:
             writer.close()
-    return False
+    return b""

@@ -154,3 +154,43 @@ async def test_a_start_that_fails_says_why_and_leaves_no_redis(serve, sockets, t
     assert "did not start" in unreadable
     assert "damaged/redis.log says why" in unreadable
     assert not redis_folders(sockets)
+
+
+def on_disk(data_dir, text):
+    try:
+        return any(text.encode() in path.read_bytes() for path in data_dir.rglob("*.aof*"))
+    except FileNotFoundError:  # A rewrite has just replaced a file.
+        return on_disk(data_dir, text)
+
+
+async def test_a_deleted_prompt_leaves_the_disk_at_the_next_start_or_as_the_file_grows(serve, tmp_path):
+    data_dir = tmp_path / ".tokentee"
+    async with Upstream() as upstream, new_session() as session:
+
+        async def ask_and_delete(api, prompt):
+            task = await api.finished(await api.submit(upstream.says("hi").request | {"system": prompt}))
+            assert (await api.call("DELETE", f"/v1/tasks/{task['taskId']}"))[0] == 204
+
+        first = serve(TOKENTEE_UPSTREAM_URL=upstream.url)
+        await ask_and_delete(Api((await welcomed(first)).rstrip("/"), session), "first-secret")
+        first.signal(signal.SIGTERM)
+        await until(lambda: not first.alive)
+        assert on_disk(data_dir, "first-secret")
+
+        api = Api((await welcomed(serve(TOKENTEE_UPSTREAM_URL=upstream.url))).rstrip("/"), session)
+        await until(lambda: not on_disk(data_dir, "first-secret"))
+
+        await ask_and_delete(api, "second-secret")
+        await until(lambda: on_disk(data_dir, "second-secret"))
+        await ask_and_delete(api, "x" * 100_000)
+        await until(lambda: not on_disk(data_dir, "second-secret"))
+
+
+@pytest.mark.parametrize("own", [None, "mine\n"])
+async def test_git_ignores_the_data_dir_unless_it_has_rules_of_its_own(serve, tmp_path, own):
+    ignore = tmp_path / "data" / ".gitignore"
+    if own:
+        ignore.parent.mkdir()
+        ignore.write_text(own)
+    await welcomed(serve("--data-dir", "data"))
+    assert ignore.read_text() == (own or "*\n")
