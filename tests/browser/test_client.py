@@ -1,6 +1,10 @@
+import asyncio
+
 import pytest
 
 from tests.browser.pages import Tab
+from tests.clients.cutter import INSIDE_THE_SECOND, PIECES, cutting_after
+from tests.support.api import text_of, types_of
 from tests.support.nginx import nginx_before
 from tests.support.processes import until
 from tests.support.proxy import Proxy
@@ -101,6 +105,36 @@ async def test_missed_heartbeats_reveal_a_dead_connection(stack, context, proxy)
     await stack.api.submit(case, channel=tab.channel, msgId="m")
     (await case.call()).text("back")
     await tab.bubble("m", text="back")
+
+
+async def test_a_cut_in_the_middle_of_an_event_loses_and_repeats_nothing(stack, context):
+    case = stack.upstream.case()
+    async with cutting_after(INSIDE_THE_SECOND, stack.gateways[0].port) as (url, cut):
+        tab = await Tab.open(context, url, transport="stream", patience=30)
+        msg_id, call = await tab.send(case), await case.call()
+        for piece in PIECES:
+            call.text(piece)
+            await tab.bubble(msg_id, text=call.sent_text)
+        call.finish()
+
+        await tab.bubble(msg_id, status="completed", text="".join(PIECES))
+        assert cut.is_set() and len(tab.streams) == 2
+
+
+async def test_an_event_source_that_never_closes_itself_goes_quiet_after_done(stack, context):
+    task, page, statuses = await stack.api.submit(stack.upstream.says("hi")), await context.new_page(), []
+    await page.goto(f"{stack.api.url}/healthz")
+    page.on("response", lambda response: "/events" in response.url and statuses.append(response.status))
+    listen = """(url) => new Promise((resolve) => {
+      const source = new EventSource(url), events = [];
+      source.onmessage = ({ data }) => events.push(JSON.parse(data));
+      source.onerror = () => source.readyState === EventSource.CLOSED && resolve(events);
+    })"""
+
+    events = await asyncio.wait_for(page.evaluate(listen, task["eventsUrl"]), 30)
+
+    assert (text_of(events), types_of(events).count("done"), events[-1]["type"]) == ("hi", 1, "done")
+    await until(lambda: statuses == [200, 204])
 
 
 async def test_it_polls_when_a_proxy_holds_the_stream_back(stack, context):

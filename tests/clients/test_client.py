@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import standardwebhooks
 
+from tests.clients.cutter import INSIDE_THE_SECOND, PIECES, cutting_after
 from tests.clients.helpers import KEY, KEYED, SECRET, Command, Reader
 from tests.support.processes import free_port, until
 from tests.support.stack import Stack
@@ -116,6 +117,21 @@ async def test_a_stream_resumes_after_a_cut_and_after_missed_heartbeats(stack, p
 
 async def stack_task(stack, case, **fields):
     return (await stack.api.submit(case, **fields))["taskId"]
+
+
+async def test_a_cut_in_the_middle_of_an_event_loses_and_repeats_nothing(stack, connect):
+    case = stack.upstream.case()
+    async with cutting_after(INSIDE_THE_SECOND, stack.gateways[0].port) as (url, cut):
+        client = connect(url)
+        reader = Reader(client.stream(await client.submit(case.request)))
+        call = await case.call()
+        for piece in PIECES:
+            call.text(piece)
+            await reader.until_text(call.sent_text)
+        call.finish()
+
+        assert (await reader.rest())[-1].status == "completed"
+        assert cut.is_set() and reader.text == "".join(PIECES)
 
 
 async def test_streams_outlast_a_gateway_that_shuts_down_or_is_killed(stack):
