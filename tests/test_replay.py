@@ -171,6 +171,25 @@ async def test_a_channel_replays_its_unfinished_tasks_and_the_latest_hundred(sta
     await stack.api.cancel(running)
 
 
+async def test_a_channel_resumes_across_more_tasks_than_one_script_reads(stack):
+    path, live = "/v1/channels/vast/events", await stack.api.open("/v1/channels/vast/events")
+    await stack.api.submit(stack.upstream.says("first"), channel="vast")
+    last_id = (await live.until("done"))["id"]
+    tasks = await asyncio.gather(*(stack.api.submit(stack.upstream.says(f"{n}"), channel="vast") for n in range(1100)))
+    for _ in tasks:
+        await live.until("done")
+    for start, extra in ((last_id, 0), ("1", 1)):
+        events = []
+        for count in (600, 500 + extra):
+            stream = await stack.api.open(path, events[-1]["id"] if events and not extra else start)
+            for _ in range(count + 600 * (bool(events) and extra)):
+                await stream.until("done")
+            events += stream.events
+        texts = {event["taskId"]: event["text"] for event in events if "text" in event}
+        assert [texts[task["taskId"]] for task in tasks] == [f"{n}" for n in range(1100)]
+        assert extra or (types_of(events).count("done"), "snapshot" in types_of(events)) == (1100, False)
+
+
 async def test_msg_id_narrows_a_channel_to_one_bubble(stack):
     stream = await stack.api.open("/v1/channels/narrow/events?msgId=%E4%BD%A0")
     for msg_id, step in (("other", 0), ("你", 0), ("other", 1), ("你", 1)):

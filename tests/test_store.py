@@ -24,7 +24,7 @@ async def store():
     store = Store(Settings(redis_url="redis://unused", max_unfinished_per_tenant=5), role=None)
     partition = Partition(store, "0")
     for line in partition.lines:
-        line.call = redis.execute_command
+        line.call = lambda *command, **_: redis.execute_command(*command)
     store._partitions.append(partition)
     return store
 

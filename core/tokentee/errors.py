@@ -1,5 +1,7 @@
 """Errors that reach a user. Each message names the cause and the way out."""
 
+from collections.abc import Mapping
+
 
 class ApiError(Exception):
     """Answered as `{"error": {"code", "message"}}`."""
@@ -10,6 +12,7 @@ class ApiError(Exception):
         self.code = code
         self.message = message
         self.retry_after = retry_after
+        self.headers: Mapping[str, str] | None = None
 
 
 class Unavailable(ApiError):

@@ -62,3 +62,5 @@ class Offer(Struct):
     """The placeholders in its URL."""
     model: str | None = None
     """The model that its defaults or overrides name."""
+    served: bool = True
+    """Whether any worker serves it now."""

@@ -13,8 +13,8 @@ from starlette.requests import Request
 from tokentee.errors import ApiError, SettingsError, task_not_found
 from tokentee.monitoring import bearer_of
 from tokentee.settings import KEYLESS_TENANT, NAME, Settings
-from tokentee.store.membership import is_in_channel
 from tokentee.store.partitions import Store
+from tokentee.store.tasks import is_in_channel
 from tokentee.tokens import FOR_EVER, Claims, InvalidToken, Scope, sign, verify
 
 TOKENS_REMEMBERED = 4096

@@ -83,7 +83,9 @@ def json_response(value: Any, status: int = 200, headers: Mapping[str, str] | No
 
 
 def error_response(error: ApiError) -> Response:
-    headers = {"retry-after": str(error.retry_after)} if error.retry_after else {}
+    headers = dict(error.headers or {})
+    if error.retry_after:
+        headers["retry-after"] = str(error.retry_after)
     if error.status == 401:
         headers["www-authenticate"] = "Bearer"
     if error.status == 408:

@@ -29,6 +29,9 @@ class _SocketOutlet(Outlet):
         self.paused, self.gone = protocol.flow.write_paused, protocol.transport.is_closing()
         protocol.outlet = self
 
+    def unsent(self) -> int:
+        return self._protocol.transport.get_write_buffer_size()
+
     def expect_end(self) -> None:
         pass  # What is left is below the high-water mark, and the transport sends it like any response.
 
@@ -109,5 +112,7 @@ class Protocol(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self._unset_keepalive_if_required()  # After a reset, uvicorn leaves this timer holding the whole request.
+        if self.scope:
+            self.scope.pop(OUTLET, None)  # type: ignore[misc]  # It refers back to us.
         if self.outlet:
             self.outlet.change(gone=True)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 
@@ -16,6 +17,8 @@ from tokentee_gateway.protocol import Protocol
 log = logging.getLogger(__name__)
 
 END_STREAMS_OVER = 1
+KEEP_ALIVE = 75
+"""Longer than proxies keep theirs, or they would reuse a connection as it closes."""
 
 
 class _Server(uvicorn.Server):
@@ -24,14 +27,19 @@ class _Server(uvicorn.Server):
         yield  # Signals belong to the command, which may have a worker and a Redis to stop too.
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def _listen(host: str, port: int, frozen_timeout: float) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=4096)
+        listener = socket.create_server((host, port), family=family, backlog=4096)
     except OSError as error:
         raise SettingsError(
             f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port or --host."
         ) from None
+    if sys.platform == "linux":
+        # Closing a connection waits for what is unsent, for ever if the client has vanished or stopped reading.
+        patience = max(KEEP_ALIVE, 2 * frozen_timeout)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, min(int(patience * 1000), 2**31 - 1))
+    return listener
 
 
 @asynccontextmanager
@@ -48,12 +56,12 @@ async def serving_gateway(settings: Settings) -> AsyncIterator[str]:
         access_log=False,  # It would hold the tokens in query strings.
         proxy_headers=False,
         server_header=False,
-        timeout_keep_alive=75,  # Longer than proxies keep theirs, or they would reuse a connection as it closes.
+        timeout_keep_alive=KEEP_ALIVE,
         timeout_graceful_shutdown=2,
     )
     server = _Server(config)
     async with gateway:
-        listener = _listen(settings.host, settings.port)
+        listener = _listen(settings.host, settings.port, settings.frozen_timeout)
         serving = asyncio.create_task(server.serve([listener]))
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         try:

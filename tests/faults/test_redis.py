@@ -75,9 +75,10 @@ async def test_a_cancel_reaches_a_worker_that_was_cut_off(start):
 
 async def test_a_lost_reply_writes_nothing_twice(start_behind_proxy):
     stack = await start_behind_proxy()
-    for script in ("submit", "claim", "append"):
-        case = stack.upstream.case()
-        swallowed = stack.proxy.swallow_reply(DIGESTS[script].encode(), b"$32\r\n" * (script == "claim"))
+    calls = {name: (DIGESTS[name].encode(), b"") for name in ("submit", "append")}
+    calls |= {"claim": (DIGESTS["claim"].encode(), b"$32\r\n"), "put": (b"\nSET\r", b""), "get": (b"\nGET\r", b"")}
+    for script, words in calls.items():
+        case, swallowed = stack.upstream.case(), stack.proxy.swallow_reply(*words)
         task = await stack.api.submit(case, channel=script)
         call = await case.call()
         call.text("once")
@@ -205,3 +206,13 @@ async def test_processes_wait_for_a_redis_that_is_not_there_yet(start_behind_pro
     stack.proxy.heal()
     await gateway
     await assert_new_tasks_run(stack)
+
+
+async def test_a_large_request_on_a_slow_line_is_not_taken_for_a_dead_redis(start):
+    stack = await start(workers=0)
+    async with Proxy(stack.redis.port) as proxy:
+        proxy.bytes_per_second = 2e6
+        await stack.add_worker(redis_url=proxy.url)
+        case = stack.upstream.says("seen")
+        task = await stack.api.finished(await stack.api.submit(case.request | {"image": "A" * 9_000_000}))
+    assert (task["text"], task["attempt"]) == ("seen", 1)

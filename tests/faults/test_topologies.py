@@ -65,6 +65,19 @@ async def test_cluster_through_slot_migrations_and_a_failover(start, tmp_path):
         await under_load(stack, fail_over)
 
 
+async def test_a_full_worker_serves_every_partition_of_a_cluster(start, tmp_path):
+    async with Cluster(tmp_path) as cluster:
+        stack = await start(workers=0, redis_url=cluster.url, worker_concurrency=1)
+        flood, others = stack.upstream.says("x"), stack.upstream.says("x")
+        await asyncio.gather(*(stack.api.submit(flood, channel="flood") for _ in range(300)))
+        await stack.add_worker()
+        await flood.call(5)
+        await asyncio.gather(*(stack.api.submit(others) for _ in range(20)))
+        before = len(flood.calls)
+        await others.call(11)
+        assert len(flood.calls) - before < 100
+
+
 async def test_sentinel_through_a_failover(start, tmp_path):
     stack = await start(gateways=0, workers=0)
     primary = stack.redis

@@ -10,11 +10,11 @@ from tests.support.api import text_of, types_of
 from tests.support.processes import until
 
 
-async def frozen_viewer(gateway, task):
+async def frozen_viewer(gateway, task, window=4096):
     """Asks for the events, and reads nothing after the status line."""
     loop, client = asyncio.get_running_loop(), socket.socket()
     client.setblocking(False)
-    client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, window)
     await loop.sock_connect(client, ("127.0.0.1", gateway.port))
     await loop.sock_sendall(client, f"GET {task['eventsUrl']} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
     assert await loop.sock_recv(client, 12) == b"HTTP/1.1 200"
@@ -52,6 +52,20 @@ async def test_frozen_viewers_cost_bounded_memory_and_are_dropped(start):
     assert text_of(await stack.api.events(task, slow.events[-1]["id"])) == call.sent_text
     for client in frozen:
         client.close()
+
+
+async def test_a_slow_viewer_that_keeps_reading_is_not_dropped(start):
+    stack = await start(frozen_timeout=2)
+    task = await stack.api.submit(stack.upstream.says("x" * 15_000_000))
+    await stack.api.finished(task)
+    loop, received = asyncio.get_running_loop(), bytearray()
+    with await frozen_viewer(stack.gateways[0], task, window=1 << 16) as client:
+        began = loop.time()
+        while b'"type":"done"' not in received[-500:]:
+            received += (piece := await loop.sock_recv(client, 1 << 16))
+            assert piece
+            await asyncio.sleep(max(0, began + len(received) / 3e6 - loop.time()))
+    assert received.count(b"x") >= 15_000_000
 
 
 async def test_a_viewer_that_fell_behind_catches_up_from_the_log(stack):
@@ -161,5 +175,6 @@ async def test_a_finished_answer_is_small_once_its_log_has_expired(start):
 async def test_idleness_causes_no_reconnects(stack, seconds):
     """Longer than redis-py's default socket timeout."""
     before = stack.redis.client.info("stats")["total_connections_received"]
+    await asyncio.sleep(seconds)
     assert (await stack.api.finished(await stack.api.submit(stack.upstream.says("a", gap=seconds))))["text"] == "a"
     assert stack.redis.client.info("stats")["total_connections_received"] == before

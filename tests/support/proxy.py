@@ -12,8 +12,8 @@ class Proxy:
         self.url = f"redis://127.0.0.1:{self.port}"
         self.delay = lambda: 0
         """Gives each new connection its delay."""
+        self.bytes_per_second = float("inf")
         self.refusing = False
-        self.connections_made = 0
         self._links, self._swallow = set(), None
         self._blackholed, self._in_blackhole = set(), False
 
@@ -49,7 +49,6 @@ class Proxy:
         return swallowed
 
     async def _serve(self, reader, writer):
-        self.connections_made += 1
         try:
             if self.refusing:
                 raise ConnectionError
@@ -71,7 +70,7 @@ class Proxy:
                         self._swallow[2].set()
                         self._swallow = None
                         break
-                    await asyncio.sleep(delay)
+                    await asyncio.sleep(delay + len(data) / self.bytes_per_second)
                     if link not in self._blackholed and not sink.is_closing():
                         sink.write(data)
                         await sink.drain()

@@ -25,15 +25,15 @@ class Slots:
     reserved: int = 0
     closed: bool = False
     on_free: list[Callable[[], None]] = field(default_factory=list)
-    """Called once, when next there is room."""
 
     @property
     def free(self) -> int:
         return 0 if self.closed else self.total - self.used - self.reserved
 
     def offer(self) -> None:
-        while self.free and self.on_free:
-            self.on_free.pop()()
+        """To the partition that has waited longest. It offers on what it does not use."""
+        if self.free and self.on_free:
+            self.on_free.pop(0)()
 
 
 class Shift:
@@ -97,7 +97,7 @@ class Shift:
         wanted = min(slots.free, CLAIM_AT_ONCE)
         slots.reserved += wanted
         try:
-            claims, owned, more = await work.claim(
+            claims, owned = await work.claim(
                 self._partition, slots.used, 0 if slots.closed else slots.total, wanted, self._restarts.items()
             )
             slots.used += len(claims)
@@ -109,7 +109,7 @@ class Shift:
             self._background.start(self._run(relay))
         if owned > running:
             self.doubt()
-        if slots.free and more:
+        if slots.free and len(claims) == wanted:
             self.wake.set()
         elif not slots.free and self.wake.set not in slots.on_free:
             slots.on_free.append(self.wake.set)

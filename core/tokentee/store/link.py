@@ -28,6 +28,8 @@ from tokentee.store.scripts import SOURCES
 from tokentee.store.topology import ANSWER_WITHIN, FAULTS, Address, Topology, ask
 
 SILENT_TICKS, TICK = 5, 0.5
+BYTES_PER_TICK = 1 << 19
+"""The slowest transfer, about 8 Mbit/s, that is not taken for a dead connection."""
 WAIT_FOR_RECONNECT = 0.5
 
 
@@ -38,10 +40,11 @@ def describe(fault: BaseException) -> str:
 
 
 class _Line:
-    """Connects to a slot's primary, and again whenever that fails or falls silent."""
+    """Connects to a slot's primary, and again whenever that fails or falls silent. `on_gap` follows each time."""
 
-    def __init__(self, topology: Topology, slot: int) -> None:
+    def __init__(self, topology: Topology, slot: int, on_gap: Callable[[], None]) -> None:
         self._topology = topology
+        self._on_gap = on_gap
         self._slot = slot
         self._silent_ticks = 0
         self._stale = False
@@ -81,15 +84,17 @@ class _Line:
         # Counts ticks rather than seconds: when it is this process that stalls, Redis is not to blame.
         while not self._stale:
             await asyncio.sleep(TICK)
-            self._silent_ticks = self._silent_ticks + 1 if self._expects_word() else 0
-            if self._silent_ticks > SILENT_TICKS:
+            patience = self._patience()
+            self._silent_ticks = self._silent_ticks + 1 if patience else 0
+            if self._silent_ticks > patience:
                 raise TimeoutError
 
     async def _use(self, connection: AbstractConnection) -> None:
         raise NotImplementedError
 
-    def _expects_word(self) -> bool:
-        return True
+    def _patience(self) -> int:
+        """In ticks, or 0 while no word is expected."""
+        return SILENT_TICKS
 
     def _dropped(self) -> None:
         pass
@@ -102,26 +107,27 @@ class _Dropped(Unavailable):
 class Link(_Line):
     """Carries any number of calls at once, in order. Scripts are safe to run twice, so a dropped call is retried."""
 
-    def __init__(self, topology: Topology, slot: int) -> None:
-        super().__init__(topology, slot)
+    def __init__(self, topology: Topology, slot: int, on_gap: Callable[[], None]) -> None:
+        super().__init__(topology, slot, on_gap)
         self._unsent: list[bytes] = []
-        self._replies: deque[asyncio.Future[Any]] = deque()
+        self._replies: deque[tuple[asyncio.Future[Any], int]] = deque()
+        """Each with the bytes that its call has to move."""
         self._wake = asyncio.Event()
 
-    async def call(self, *command: bytes | str | int) -> Any:
+    async def call(self, *command: bytes | str | int, reply_bytes: int = 0) -> Any:
         packed = hiredis.pack_command(command)  # type: ignore[arg-type]
         try:
-            return await self._send(packed)
+            return await self._send(packed, reply_bytes)
         except _Dropped:
-            return await self._send(packed)
+            return await self._send(packed, reply_bytes)
 
-    async def _send(self, packed: bytes) -> Any:
+    async def _send(self, packed: bytes, reply_bytes: int) -> Any:
         if not self.up.is_set():
             await wait_for_event(self.up, WAIT_FOR_RECONNECT)
             if not self.up.is_set():
                 raise Unavailable(self.fault)
         reply = asyncio.get_running_loop().create_future()
-        self._replies.append(reply)
+        self._replies.append((reply, len(packed) + reply_bytes))
         self._unsent.append(packed)
         self._wake.set()
         return await reply
@@ -134,6 +140,7 @@ class Link(_Line):
             for _ in SOURCES:
                 await connection.read_response()
         self.up.set()
+        self._on_gap()
         writer = asyncio.create_task(self._write(connection))
         try:
             await self._read(connection)
@@ -154,28 +161,26 @@ class Link(_Line):
             result: Any
             try:
                 result = await connection.read_response()
-            except (AskError, TryAgainError) as error:
-                if isinstance(error, MovedError):
-                    raise
+            except (MovedError, NoScriptError, ReadOnlyError):
+                raise  # A new connection mends each of these.
+            except (AskError, TryAgainError):
                 result = Unavailable("a slot is being migrated")
-            except (NoScriptError, ReadOnlyError):
-                raise
             except OutOfMemoryError:
                 result = Unavailable("it is out of memory; raise maxmemory or shorten retention")
             except ResponseError as error:
                 result = Unavailable(describe(error))
             self._silent_ticks = 0
-            reply = self._replies.popleft()
+            reply, _ = self._replies.popleft()
             if not reply.done():
                 (reply.set_exception if isinstance(result, Unavailable) else reply.set_result)(result)
 
-    def _expects_word(self) -> bool:
-        return bool(self._replies)
+    def _patience(self) -> int:
+        return SILENT_TICKS + self._replies[0][1] // BYTES_PER_TICK if self._replies else 0
 
     def _dropped(self) -> None:
         self._unsent.clear()
         while self._replies:
-            if not (reply := self._replies.popleft()).done():
+            if not (reply := self._replies.popleft()[0]).done():
                 reply.set_exception(_Dropped(self.fault))
 
 
@@ -190,10 +195,9 @@ class Lane(_Line):
         on_notice: Callable[[list[bytes]], None],
         on_gap: Callable[[], None],
     ) -> None:
-        super().__init__(topology, slot)
+        super().__init__(topology, slot, on_gap)
         self._channel = channel
         self._on_notice = on_notice
-        self._on_gap = on_gap
 
     async def _use(self, connection: AbstractConnection) -> None:
         await ask(connection, "SSUBSCRIBE", self._channel)

@@ -56,20 +56,17 @@ class Partition:
         self._jobs = prefix + "job:"
         self._keys = (2, prefix + "a", prefix + "b")
         self._store = store
-        self.link = Link(store.topology, self.slot)
+        line = (store.topology, self.slot)
+        self.link = Link(*line, self._missed)
         # Requests can be many megabytes, and tokens must not queue behind them.
-        self._bulk = Link(store.topology, self.slot)
-        role = store.role
-        self._lane = Lane(
-            store.topology,
-            self.slot,
-            prefix + self.member,
-            lambda words: role.notified(self, words),
-            lambda: role.missed(self),
-        )
+        self._bulk = Link(*line, self._missed)
+        self._lane = Lane(*line, prefix + self.member, lambda words: store.role.notified(self, words), self._missed)
         self.lines = (self.link, self._bulk, self._lane)
         self.fault: str | None = "not connected yet"
         self._renewed_at = self._judges_from = 0.0
+
+    def _missed(self) -> None:
+        self._store.role.missed(self)
 
     async def run(self, script: str, *arguments: bytes | str | int, bulk: bool = False) -> Any:
         return await (self._bulk if bulk else self.link).call("EVALSHA", DIGESTS[script], *self._keys, *arguments)
@@ -78,8 +75,8 @@ class Partition:
         """Jobs stay out of scripts, where Redis would copy and hash them. A full Redis refuses a submit here."""
         await self._bulk.call("SET", self._jobs + task_id, job, "NX", "EX", 10)
 
-    async def get_job(self, task_id: bytes) -> bytes | None:
-        job: bytes | None = await self._bulk.call("GET", self._jobs + task_id.decode())
+    async def get_job(self, task_id: bytes, size: int) -> bytes | None:
+        job: bytes | None = await self._bulk.call("GET", self._jobs + task_id.decode(), reply_bytes=size)
         return job
 
     async def beat(self) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -15,6 +15,7 @@ from tokentee.store.partitions import Partition, Store
 from tokentee.store.tasks import About, timestamp
 
 PAGE = 1 << 18
+TASKS_AT_ONCE = 500
 TASK_ID = re.compile(r"[0-9a-f]{32}")
 
 Record = list[bytes]
@@ -65,16 +66,24 @@ async def plan(
     reader: str = "",
 ) -> Plan | None:
     """None for a task that does not exist. lua/plan.lua explains the arguments."""
-    reply = await store.partition_of(topic).run(
-        "plan", tenant, topic, after, "" if upto is None else upto, "whole" if whole else "", reader
-    )
+    partition, mode = store.partition_of(topic), "whole" if whole else ""
+    span: tuple[int, int | str] = (after, "" if upto is None else upto)
+    reply = await partition.run("plan", tenant, topic, *span, mode, reader)
     if reply is None:
         return None
-    slices = [
-        Slice(task, _about(about), status.decode(), int(attempt), known, int(created), int(ended), int(last), *rest)
-        for task, about, status, attempt, known, created, ended, last, *rest in reply[1]
-    ]
-    return Plan(bool(reply[0]), sorted(slices, key=lambda part: part.created))
+    held, rows, left_over = reply
+    slices = {row[0]: _slice(*row) for row in rows}
+    left_over = [task_id for task_id in left_over if task_id not in slices]
+    for start in range(0, len(left_over), TASKS_AT_ONCE):
+        some = left_over[start : start + TASKS_AT_ONCE]
+        _, rows, _ = await partition.run("plan", tenant, topic, *(span if held else (0, "")), mode, "", *some)
+        slices |= {row[0]: _slice(*row) for row in rows}
+    return Plan(bool(held), sorted(slices.values(), key=lambda part: part.created))
+
+
+def _slice(task_id: bytes, about: bytes, status: Any, attempt: bytes, known: bytes, *rest: Any) -> Slice:
+    created, ended, last = map(int, rest[:3])
+    return Slice(task_id, _about(about), status.decode(), int(attempt), known, created, ended, last, *rest[3:])
 
 
 async def records(partition: Partition, part: Slice) -> AsyncIterator[list[Record]]:

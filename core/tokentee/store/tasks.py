@@ -177,7 +177,12 @@ async def list_channel(
 async def offers(store: Store) -> dict[str, Offer]:
     """The upstreams that workers have announced. Every partition knows them, so any one that answers will do."""
     partition = min(store.partitions, key=lambda partition: partition.fault is not None)
-    flat = await partition.run("upstreams")
     return {
-        name.decode(): msgspec.json.decode(offer, type=Offer) for name, offer in zip(flat[::2], flat[1::2], strict=True)
+        name.decode(): msgspec.structs.replace(msgspec.json.decode(offer, type=Offer), served=bool(served))
+        for name, offer, served in await partition.run("upstreams")
     }
+
+
+async def is_in_channel(store: Store, tenant: str, channel: str, task_id: str) -> bool:
+    topic: bytes | None = await store.partition_of(task_id).run("channel_of", task_id)
+    return topic == topic_of(tenant, channel).encode()

@@ -53,18 +53,18 @@ class WritesLost(Exception):
 
 async def claim(
     partition: Partition, load: int, concurrency: int, wanted: int, restarts: Iterable[tuple[str, bool]]
-) -> tuple[list[Claim], int, bool]:
-    """Returns the new claims, how many tasks Redis says the worker had before, and whether more may be waiting."""
+) -> tuple[list[Claim], int]:
+    """Returns the new claims, and how many tasks Redis says the worker had before."""
     upstreams = [word for name, restart in restarts for word in (name, "1" if restart else "")]
     owned, rows = await partition.run("claim", partition.member, load, concurrency, wanted, *upstreams, bulk=True)
-    jobs = await asyncio.gather(*(partition.get_job(row[0]) for row in rows))
+    jobs = await asyncio.gather(*(partition.get_job(task_id, size) for task_id, _, _, size in rows))
     # A task that was cancelled in between has no job any more.
     claims = [
         Claim(task_id, fence, attempt, _job(job))
-        for (task_id, fence, attempt), job in zip(rows, jobs, strict=True)
+        for (task_id, fence, attempt, _), job in zip(rows, jobs, strict=True)
         if job
     ]
-    return claims, owned - len(rows), len(rows) == wanted
+    return claims, owned - len(rows)
 
 
 async def append(partition: Partition, previous: int, batch: int, entries: list[bytes]) -> list[bytes]:

@@ -31,6 +31,9 @@ class Outlet:
         self.paused, self.gone = paused, self.gone or gone
         self.on_change()
 
+    def unsent(self) -> int:
+        raise NotImplementedError
+
     def expect_end(self) -> None:
         """From now on, `paused` until everything written has left."""
         raise NotImplementedError
@@ -75,6 +78,9 @@ class AsgiOutlet(Outlet):
         while (await receive())["type"] != "http.disconnect":
             pass
         self.change(gone=True)
+
+    def unsent(self) -> int:
+        return self._size
 
     def expect_end(self) -> None:
         self.paused = self._size > 0

@@ -1,6 +1,7 @@
 """One open event stream. It reads the log until it is up to date, then joins an audience until it falls behind."""
 
 import asyncio
+import math
 import random
 import time
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from contextlib import suppress
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from tokentee.errors import Unavailable, task_not_found
+from tokentee.errors import ApiError, Unavailable, task_not_found
 from tokentee.store.reading import Plan, Rewritten, plan
 from tokentee_gateway import metrics
 from tokentee_gateway.access import Access
@@ -54,6 +55,13 @@ class Viewer:
         self._woken: asyncio.Future[None] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await self._watch(scope, receive, send)
+        except ApiError as error:
+            error.headers = self._headers  # A client that has just submitted needs its taskId all the same.
+            raise
+
+    async def _watch(self, scope: Scope, receive: Receive, send: Send) -> None:
         hub = self._hub
         accounts = hub.room_for(self._access)
         hub.viewers.update(accounts)
@@ -106,6 +114,7 @@ class Viewer:
         finally:
             self._step_out()
             self._outlet.close(abort=not ended_cleanly)
+            del self._outlet  # It refers back to us, and a cycle would wait for a full collection.
         return await send({"type": "http.response.body"}) if ended_cleanly else None
 
     async def _stream(self, plans: list[Plan]) -> None:
@@ -197,15 +206,19 @@ class Viewer:
 
     async def _drained(self, *, despite_ending: bool = False) -> None:
         """Waits for a slow client to take what was written. Raises _Ended for one that is gone or frozen."""
-        outlet, deadline = self._outlet, time.monotonic() + self._hub.settings.frozen_timeout
-        while True:
-            if self._ending and despite_ending:
-                deadline = min(deadline, time.monotonic() + 1)
-            if outlet.gone or (self._ending and not despite_ending) or time.monotonic() >= deadline:
-                raise _Ended
+        outlet, unsent, deadline = self._outlet, math.inf, 0.0
+        while not (outlet.gone or (self._ending and not despite_ending)):
             if not outlet.paused:
                 return
-            await self._wait(deadline - time.monotonic() + 0.002)
+            now = time.monotonic()
+            if self._ending:
+                deadline = min(deadline or math.inf, now + 1)
+            elif outlet.unsent() < unsent:
+                unsent, deadline = outlet.unsent(), now + self._hub.settings.frozen_timeout
+            if now >= deadline:
+                break
+            await self._wait(deadline - now + 0.002)
+        raise _Ended
 
     def _write(self, data: bytes) -> None:
         if data and not self._outlet.gone:

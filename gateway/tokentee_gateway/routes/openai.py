@@ -19,7 +19,7 @@ from tokentee_gateway import metrics
 from tokentee_gateway.formats.openai import CANCELLED, Chunks, ChunksThenUsage, completion
 from tokentee_gateway.http import Call, Endpoint, error_response, json_response
 from tokentee_gateway.live.outlet import OUTLET
-from tokentee_gateway.routes.stock import new_task, text_header, unserved, usable_offers
+from tokentee_gateway.routes.stock import in_service, new_task, text_header, unserved, usable_offers
 from tokentee_gateway.routes.streams import open_stream
 from tokentee_gateway.routes.waiting import wait_for_end, wait_for_output
 from tokentee_gateway.submitting import submit
@@ -144,7 +144,7 @@ def _refusal(error: ApiError, headers: dict[str, str], *, final: bool) -> Respon
 
 async def models(call: Call) -> ASGIApp:
     call.access.require_scope("submit")
-    offers = await usable_offers(call)
+    offers = in_service(await usable_offers(call))
     owners = {name: name for name in offers}
     for name, offer in offers.items():
         owners.setdefault(offer.model or name, name)

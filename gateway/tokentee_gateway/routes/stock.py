@@ -33,6 +33,11 @@ async def usable_offers(call: Call) -> dict[str, Offer]:
     }
 
 
+def in_service(offers: dict[str, Offer]) -> dict[str, Offer]:
+    """An upstream that was renamed or removed must not go on drawing its model's calls."""
+    return {name: offer for name, offer in offers.items() if offer.served} or offers
+
+
 async def new_task(
     call: Call, request: dict[str, Any], channel: str | None, msg_id: str | None = None, step: int = 0
 ) -> NewTask:
@@ -87,7 +92,7 @@ async def _choose(call: Call, model: str | None) -> tuple[str, str | None]:
     offers = await usable_offers(call)
     if model in offers:
         return model, None if offers[model].model else model
-    if configured := [name for name, offer in offers.items() if offer.model == model]:
+    if configured := [name for name, offer in in_service(offers).items() if offer.model == model]:
         return configured[0], model
     prefix, _, rest = model.partition("/")
     return (prefix, rest) if rest and prefix in offers else ("default", model)

@@ -5,9 +5,8 @@ local worker, previous, batch = ARGV[1], ARGV[2], ARGV[3]
 run_even_if_full()
 
 local stored = call('HGET', P .. 'batches', worker) or '0'
-if stored == batch then
-  return {'ok'}
-elseif stored ~= previous then
+local is_repeat = stored == batch
+if stored ~= previous and not is_repeat then
   return {'lost', stored}
 elseif stored == '0' then
   enrol(worker)
@@ -40,7 +39,9 @@ for n = 1, #ids do
   local i = n * 5
   local id, fence, head, body = ids[n], ARGV[i], ARGV[i + 1], ARGV[i + 2]
   local owns = fences[n] == fence
-  if head ~= 'd' and string.sub(head, 1, 1) == 's' then
+  if is_repeat then
+    reply[#reply + 1] = not owns and fence or nil
+  elseif head ~= 'd' and string.sub(head, 1, 1) == 's' then
     keep_stop(id, fence, string.sub(head, 2), body, owns)
   elseif not owns then
     reply[#reply + 1] = fence

@@ -9,17 +9,26 @@ call('ZADD', P .. 'leases', int(now + lease), member)
 notices_for(member) -- An empty notice shows that the subscription is alive.
 
 if is_worker and (call('HSET', P .. 'workers', member, profile) == 1 or call('EXISTS', P .. 'announced') == 0) then
-  local worker = cjson.decode(profile)
-  for name, offer in pairs(worker.offers) do
+  for name, offer in pairs(cjson.decode(profile).offers) do
     call('SADD', P .. 'serves:' .. member, name)
     call('HSET', P .. 'upstreams', name, offer)
   end
-  call('PEXPIRE', P .. 'upstreams', WEEK)
   for _, other in ipairs(call('HVALS', P .. 'workers')) do
-    for _, tenant in ipairs(cjson.decode(other).webhooks) do
+    other = cjson.decode(other)
+    for name in pairs(other.offers) do
+      call('SET', P .. 'offered:' .. name, '1', 'PX', WEEK)
+    end
+    for _, tenant in ipairs(other.webhooks) do
       call('SET', P .. 'hooked:' .. tenant, '1', 'PX', 86400000)
     end
   end
+  -- An upstream outlives its workers, which may be scaled to zero, but not for ever.
+  for _, name in ipairs(call('HKEYS', P .. 'upstreams')) do
+    if call('EXISTS', P .. 'offered:' .. name) == 0 then
+      call('HDEL', P .. 'upstreams', name)
+    end
+  end
+  call('PEXPIRE', P .. 'upstreams', WEEK)
   call('SET', P .. 'announced', '1', 'PX', 3600000)
 end
 

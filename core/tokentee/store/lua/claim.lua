@@ -1,5 +1,5 @@
 -- ARGV: worker, its load, its concurrency, how many it wants, then each upstream's name and "1" if it may restart.
--- Returns {how many tasks the worker owns here, {taskId, fence, attempt}...}.
+-- Returns {how many tasks the worker owns here, {taskId, fence, attempt, size of the job}...}.
 local worker, load, concurrency, wanted = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
 local FAIR_WAIT = 250000
 local owned = P .. 'owned:' .. worker
@@ -22,7 +22,8 @@ local function claim_one(upstream, restart)
   end
   local id = call('ZRANGE', P .. 'queue:' .. upstream .. ':' .. tenant, 0, 0)[1]
   local task = id and load_task(id)
-  if not task or call('EXISTS', P .. 'job:' .. id) == 0 then -- Evicted, under a memory policy that we warn of.
+  local size = task and call('STRLEN', P .. 'job:' .. id) or 0
+  if size == 0 then -- Evicted, under a memory policy that we warn of.
     dequeue({id = id or '', upstream = upstream, tenant = tenant})
     if task then
       abort(task, 'state_lost', 'Redis lost the request of this task. Submit it again with a new msgId.')
@@ -43,7 +44,7 @@ local function claim_one(upstream, restart)
   if restart == '1' then
     call('HSET', task.key, 'restart', '1')
   end
-  table.insert(claimed, {id, fence, call('HINCRBY', task.key, 'attempt', 1)})
+  table.insert(claimed, {id, fence, call('HINCRBY', task.key, 'attempt', 1), size})
   load = load + 1
   report_load()
   return true

@@ -1,9 +1,12 @@
 -- Says which part of which transcripts a reader lacks, and starts watching in the same step, so nothing falls between.
 -- ARGV: tenant, topic, the id that the reader has, the id to read up to ("" for now), "whole" to get transcripts from
 -- their start, and who reads: a gateway, "poll" for a client that counts as watching, or "".
--- Returns {1 if the ids are held, rows}, or nil for a task that does not exist. store/reading.py names a row's fields.
-local tenant, topic, after, upto, whole, reader = unpack(ARGV)
-local LATEST_FINISHED, inline_room = 100, 262144
+-- Returns {1 if the ids are held, rows, taskIds left over}, or nil for a task that does not exist. store/reading.py
+-- names a row's fields. The rows of tasks left over come from further calls, with those taskIds as more ARGV.
+local tenant, topic, after, upto, whole, reader = unpack(ARGV, 1, 6)
+local LATEST_FINISHED, FINISHED_AT_ONCE = 100, 500
+local is_sequel, left_over = #ARGV > 6, {}
+local inline_room = is_sequel and 0 or 262144
 local kind = string.sub(topic, 1, 1)
 local tasks, seen = {}, {}
 
@@ -31,21 +34,24 @@ local function is_held(id)
       return true
     end
   end
-  return false
+  return kind == 'C' and call('ZCOUNT', P .. 'closed:' .. topic, id, id) > 0
 end
 
 local function add_latest_finished(limit)
   add(call('ZREVRANGEBYSCORE', P .. 'closed:' .. topic, limit, '-inf', 'LIMIT', 0, LATEST_FINISHED))
 end
 
-if kind == 'C' then
+if is_sequel then
+  add({unpack(ARGV, 7)})
+elseif kind == 'C' then
   add(unfinished_of(topic))
   if after == '0' then
     add_latest_finished(upto == '' and '+inf' or upto)
   end
   local since = after ~= '0' and after or upto
   if since ~= '' then
-    add(call('ZRANGEBYSCORE', P .. 'closed:' .. topic, since, '+inf'))
+    add(call('ZRANGEBYSCORE', P .. 'closed:' .. topic, since, '+inf', 'LIMIT', 0, FINISHED_AT_ONCE))
+    left_over = call('ZRANGEBYSCORE', P .. 'closed:' .. topic, since, '+inf', 'LIMIT', FINISHED_AT_ONCE, -1)
   end
 elseif kind == 'B' then
   add(call('HVALS', P .. 'steps:' .. topic))
@@ -56,7 +62,7 @@ else
   end
 end
 
-local held = (after == '0' or is_held(after)) and (upto == '' or is_held(upto))
+local held = is_sequel or (after == '0' or is_held(after)) and (upto == '' or is_held(upto))
 if not held then
   after, upto = '0', ''
   if kind == 'C' then
@@ -95,4 +101,4 @@ for _, task in ipairs(tasks) do
       ended or '0', last, logged, head, start, stop, first})
   end
 end
-return {held and 1 or 0, rows}
+return {held and 1 or 0, rows, left_over}
