@@ -22,7 +22,7 @@ def run(settings: Settings, main: Callable[[asyncio.Event, asyncio.Event], Await
         resource.setrlimit(resource.RLIMIT_NOFILE, (10240 if hard == resource.RLIM_INFINITY else hard, hard))
     # A full collection walks every open stream and holds up all tokens meanwhile, so it should be rare.
     gc.freeze()
-    gc.set_threshold(10_000, 2, 200)
+    gc.set_threshold(10_000, 2, 40)
 
     async def with_signals() -> None:
         stop, hurry = asyncio.Event(), asyncio.Event()

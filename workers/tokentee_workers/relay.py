@@ -104,6 +104,9 @@ class Relay:
             cause = type(error).__name__
             log.error("cannot call an upstream: %s", cause, extra=self._fields())
             done = Done("failed", error=self._caller.error(Failure("internal_error", f"The worker met {cause}.")))
+        # The task's exception refers back to this relay, and a cycle would keep the answer until a full collection.
+        del calling
+        self._calling = self._call = None
         if provider := self._provider:
             provider.wrap_up()
             done.usage, done.provider_data = provider.usage, provider.provider_data
