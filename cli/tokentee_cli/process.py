@@ -20,9 +20,10 @@ def run(settings: Settings, main: Callable[[asyncio.Event, asyncio.Event], Await
     with suppress(ValueError, OSError):
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (10240 if hard == resource.RLIM_INFINITY else hard, hard))
-    # A full collection walks every open stream and holds up all tokens meanwhile, so it should be rare.
+    # A full collection walks every open stream and holds up all tokens meanwhile, so it should be rare,
+    # and the young ones should be small.
     gc.freeze()
-    gc.set_threshold(10_000, 2, 40)
+    gc.set_threshold(7000, 1, 300)
 
     async def with_signals() -> None:
         stop, hurry = asyncio.Event(), asyncio.Event()

@@ -98,13 +98,14 @@ class Relay:
         try:
             done = self._interrupted() if calling.cancelled() else calling.result()
         except Failure as failure:
+            failure.__traceback__ = None
             done = Done("failed", error=self._caller.error(failure))
         except Exception as error:
             # Its message could quote the request or a key.
             cause = type(error).__name__
             log.error("cannot call an upstream: %s", cause, extra=self._fields())
             done = Done("failed", error=self._caller.error(Failure("internal_error", f"The worker met {cause}.")))
-        # The task's exception refers back to this relay, and a cycle would keep the answer until a full collection.
+        # Tracebacks refer back to this relay, and a cycle would keep the answer until a full collection.
         del calling
         self._calling = self._call = None
         if provider := self._provider:
@@ -150,6 +151,7 @@ class Relay:
                     raise await self._caller.refusal(response)
                 await self._read(provider, response)
         except CONNECTION_FAULTS as error:
+            error.__traceback__ = None
             if not provider.complete:
                 raise from_connection(error) from None
             return self._end(provider, orderly=False)
