@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import msgspec
 from jwt import InvalidSignatureError, PyJWS, PyJWTError
+from jwt.utils import base64url_decode
 from msgspec import Struct
 
 Scope = Literal["read", "cancel", "submit"]
@@ -62,7 +63,8 @@ def verify(token: str, keys: Mapping[str, Sequence[str]]) -> tuple[Claims, str]:
     if len(token) > LONGEST_TOKEN:
         raise InvalidToken(f"It is longer than {LONGEST_TOKEN} characters")
     try:
-        tenant = msgspec.json.decode(_JWS.decode(token, options={"verify_signature": False}), type=_Issuer).iss
+        _, unverified, _ = token.split(".")
+        tenant = msgspec.json.decode(base64url_decode(unverified), type=_Issuer).iss
         for key in keys.get(tenant, ()):
             with suppress(InvalidSignatureError):
                 payload = _JWS.decode(token, key, ["HS256"])
