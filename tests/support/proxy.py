@@ -14,6 +14,7 @@ class Proxy:
         """Gives each new connection its delay."""
         self.bytes_per_second = float("inf")
         self.refusing = False
+        self.connections_made = 0
         self._links, self._swallow = set(), None
         self._blackholed, self._in_blackhole = set(), False
 
@@ -49,6 +50,7 @@ class Proxy:
         return swallowed
 
     async def _serve(self, reader, writer):
+        self.connections_made += 1
         try:
             if self.refusing:
                 raise ConnectionError
