@@ -1,15 +1,18 @@
-"""Tokens: JWTs signed HS256 with one of a tenant's API keys."""
+"""Tokens: JWTs signed HS256 with one of a tenant's API keys.
 
+One is signed for every task shown and checked for every stream opened, so this does without a general JWT library,
+which takes several times as long. The tests check it against one.
+"""
+
+import base64
+import hmac
 import math
 import secrets
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any, Literal
 
 import msgspec
-from jwt import InvalidSignatureError, PyJWS, PyJWTError
-from jwt.utils import base64url_decode
 from msgspec import Struct
 
 Scope = Literal["read", "cancel", "submit"]
@@ -46,16 +49,33 @@ class InvalidToken(ValueError):
     """Its message never quotes the token."""
 
 
+class _Header(Struct):
+    alg: Literal["HS256"]
+
+
 class _Issuer(Struct):
     iss: str
 
 
-_JWS = PyJWS(["HS256"])
+def _encode(data: bytes) -> bytes:
+    return base64.urlsafe_b64encode(data).rstrip(b"=")
+
+
+def _decode(part: bytes) -> bytes:
+    return base64.urlsafe_b64decode(part + b"==")
+
+
+def _signature(key: str, signed: bytes) -> bytes:
+    return _encode(hmac.digest(key.encode(), signed, "sha256"))
+
+
+_HEADER = _encode(b'{"alg":"HS256","typ":"JWT"}')
 _NOT_OURS = "It is not an API key of this gateway, nor a JWT signed HS256 with a key of the tenant in its iss"
 
 
 def sign(api_key: str, claims: Claims) -> str:
-    return _JWS.encode(msgspec.json.encode(claims), api_key, "HS256")
+    signed = b"%b.%b" % (_HEADER, _encode(msgspec.json.encode(claims)))
+    return (b"%b.%b" % (signed, _signature(api_key, signed))).decode()
 
 
 def verify(token: str, keys: Mapping[str, Sequence[str]]) -> tuple[Claims, str]:
@@ -63,20 +83,20 @@ def verify(token: str, keys: Mapping[str, Sequence[str]]) -> tuple[Claims, str]:
     if len(token) > LONGEST_TOKEN:
         raise InvalidToken(f"It is longer than {LONGEST_TOKEN} characters")
     try:
-        _, unverified, _ = token.split(".")
-        tenant = msgspec.json.decode(base64url_decode(unverified), type=_Issuer).iss
-        for key in keys.get(tenant, ()):
-            with suppress(InvalidSignatureError):
-                payload = _JWS.decode(token, key, ["HS256"])
-                break
-        else:
-            raise InvalidSignatureError
-    except (PyJWTError, ValueError, RecursionError):
+        header, payload, signature = token.encode().split(b".")
+        if header != _HEADER:
+            msgspec.json.decode(_decode(header), type=_Header)
+        claims = _decode(payload)
+        tenant = msgspec.json.decode(claims, type=_Issuer).iss
+    except (ValueError, msgspec.DecodeError, RecursionError):
         raise InvalidToken(_NOT_OURS) from None
-    try:
-        return msgspec.json.decode(payload, type=Claims), key
-    except (ValueError, RecursionError) as error:
-        raise InvalidToken(f"Its claims are wrong: {error}") from None
+    for key in keys.get(tenant, ()):
+        if hmac.compare_digest(signature, _signature(key, b"%b.%b" % (header, payload))):
+            try:
+                return msgspec.json.decode(claims, type=Claims), key
+            except (ValueError, msgspec.DecodeError, RecursionError) as error:
+                raise InvalidToken(f"Its claims are wrong: {error}") from None
+    raise InvalidToken(_NOT_OURS)
 
 
 def expiry_after(ttl: float) -> int:
