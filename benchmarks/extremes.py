@@ -11,10 +11,10 @@ TOML = '[upstreams.agent]\nkind = "sse"\nurl = "MODEL"\n'
 MB = 1_000_000
 
 
-async def _ended(system, answer, status="completed"):
+async def _ended(system, answer):
     response = await system.api.request("GET", answer.path)
     last = json.loads((await response.read()).rpartition(b"\ndata: ")[2])
-    assert last["status"] == status, last
+    assert last["status"] == "completed", last
 
 
 async def snapshots(system, timed, size):
@@ -123,11 +123,11 @@ async def large_event(system, timed, size):
 
 
 async def long_call_ids(system, timed, size):
-    """Two tool calls with ids of 50 KB take turns. The larger size passes max_answer_bytes."""
+    """Two tool calls with ids of 50 KB take turns."""
     answer = await system.ask()
     firsts = [{"index": n, "id": f"{n}" * 50_000, "function": {"name": "f"}} for n in range(2)]
     pieces = [{"index": n % 2, "function": {"arguments": "1"}} for n in range(size)]
     async with timed("tool calls with 50 KB ids", f"{size:,} pieces"):
         answer.send_raw(b"".join(openai_chunk({"tool_calls": [piece]}) for piece in firsts + pieces))
         answer.finish()
-        await _ended(system, answer, "completed" if size < 1000 else "failed")
+        await _ended(system, answer)

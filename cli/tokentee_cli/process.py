@@ -1,7 +1,6 @@
 """Sets a process up for serving: logs, limits, the event loop and signals."""
 
 import asyncio
-import gc
 import resource
 import signal
 from collections.abc import Awaitable, Callable
@@ -9,6 +8,7 @@ from contextlib import suppress
 
 import uvloop
 
+from tokentee_cli.garbage import collect_garbage
 from tokentee_core.concurrency import LoopDied
 from tokentee_core.config.settings import Settings
 from tokentee_core.logs import configure_logs
@@ -21,10 +21,6 @@ def run(settings: Settings, main: Callable[[asyncio.Event, asyncio.Event], Await
     with suppress(ValueError, OSError):
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (10240 if hard == resource.RLIM_INFINITY else hard, hard))
-    # A full collection walks every open stream and holds up all tokens meanwhile, so it should be rare,
-    # and the young ones should be small.
-    gc.freeze()
-    gc.set_threshold(7000, 1, 300)
 
     async def with_signals() -> None:
         stop, hurry = asyncio.Event(), asyncio.Event()
@@ -36,7 +32,11 @@ def run(settings: Settings, main: Callable[[asyncio.Event, asyncio.Event], Await
 
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
-        await main(stop, hurry)
+        collecting = asyncio.create_task(collect_garbage())
+        try:
+            await main(stop, hurry)
+        finally:
+            collecting.cancel()
 
     try:
         uvloop.run(with_signals())

@@ -22,6 +22,10 @@ class LineParser:
         self._after_cr = False
         self._at_start = True
 
+    @property
+    def is_between_lines(self) -> bool:
+        return self._tail is None and not self._after_cr
+
     def feed(self, data: bytes) -> list[str]:
         if self._after_cr and data:
             self._after_cr = False
@@ -29,30 +33,33 @@ class LineParser:
         if 13 in data:
             self._after_cr = data[-1] == 13
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        if self._tail is not None or not data.endswith(b"\n"):
-            data = self._whole_lines(data)
         # Line ends are ASCII, so cutting at one never splits a character.
-        text = data.decode("utf-8", "replace")
-        if self._at_start and text:
+        if self._tail is None and data.endswith(b"\n"):
+            lines = data.decode("utf-8", "replace").split("\n")
+            lines.pop()
+        else:
+            lines = self._whole_lines(data)
+        if self._at_start and lines:
             self._at_start = False
-            text = text.removeprefix("\ufeff")
-        lines = text.split("\n")
-        lines.pop()
-        if len(text) > self._limit and max(map(len, lines), default=0) > self._limit:
-            raise EventTooLarge(f"a line is longer than {self._limit} bytes")
+            lines[0] = lines[0].removeprefix("\ufeff")
+        if len(data) > self._limit and max(map(len, lines), default=0) > self._limit:
+            raise self._too_long()
         return lines
 
-    def _whole_lines(self, data: bytes) -> bytes:
+    def _whole_lines(self, data: bytes) -> list[str]:
         """Joins `data` to the unfinished line before it, and keeps back the one that it ends in."""
-        tail, end = self._tail or bytearray(), data.rfind(b"\n") + 1
-        whole = b""
-        if end:
-            whole, tail = bytes(tail) + data[:end], bytearray()
-        tail += data[end:]
+        tail, (more, *others) = self._tail or bytearray(), data.split(b"\n")
+        tail += more
         if len(tail) > self._limit:
-            raise EventTooLarge(f"a line is longer than {self._limit} bytes")
-        self._tail = tail or None
-        return whole
+            raise self._too_long()
+        if not others:
+            self._tail = tail or None
+            return []
+        self._tail = bytearray(others.pop()) or None
+        return [tail.decode("utf-8", "replace"), *[line.decode("utf-8", "replace") for line in others]]
+
+    def _too_long(self) -> EventTooLarge:
+        return EventTooLarge(f"a line is longer than {self._limit} bytes")
 
 
 class SseParser:
@@ -70,6 +77,9 @@ class SseParser:
         self._size = 0
         self._event = ""
         self._id = ""
+
+    def is_between_events(self) -> bool:
+        return self._first is None and not self._event and self._lines.is_between_lines
 
     def feed(self, chunk: bytes) -> list[SseEvent]:
         events = []

@@ -106,6 +106,6 @@ async def yield_after_bulk(size: int) -> None:
         # The longest steps take turns, since several in a row would add up.
         async with _bulk_turns.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
             await asyncio.sleep(0)  # uvloop starts a timer from when this turn began, which is before the step.
-            await asyncio.sleep(0.005 + size / 4e9)
+            await asyncio.sleep(0.005 + size / 1.5e9)
     elif size > 1 << 18:
         await asyncio.sleep(0.001)

@@ -60,11 +60,11 @@ def is_plain_data(body: bytes) -> bool:
     return body.startswith(b'{"type":"data"') and not body.startswith(b'{"type":"data","name":"file"')
 
 
-def as_object(head: bytes, body: bytes, first_fields: bytes = b"") -> bytes:
-    """The event as a JSON object. `first_fields` ends in a comma."""
+def as_object(head: bytes, body: bytes, opening: bytes = b"{", after: bytes = b"") -> bytes:
+    """The event as a JSON object. `opening` is all that precedes its own fields, so that a body is copied only once."""
     if head == WHOLE or head == DONE:  # noqa: SIM109 - twice as fast as a tuple of globals
-        return b"{%b%b" % (first_fields, body[1:])
-    return b'{%b%b%b"}' % (first_fields, _OPENINGS.get(head) or head[1:], body)
+        return b"".join((opening, memoryview(body)[1:], after))
+    return b'%b%b%b"}%b' % (opening, _OPENINGS.get(head) or head[1:], body, after)
 
 
 def unpack(head: bytes, body: bytes) -> Event:

@@ -8,6 +8,7 @@ import pytest
 from tests.support.api import text_of, types_of
 from tests.support.monitor import bytes_sent, bytes_stored, commands_by_script
 from tests.support.processes import until
+from tests.support.samples import sse
 from tests.support.upstream import openai_chunk
 
 MOST_COMMANDS = 3000
@@ -96,13 +97,37 @@ async def test_pages_are_bounded_by_bytes_and_readers_that_stall_hold_little(sta
     assert text_of(await api.events(await api.submit(stack.upstream.says("unharmed")))) == "unharmed"
 
 
+async def test_a_long_transcript_is_kept_in_parts_and_resumes_from_any_event(start):
+    stack = await start(toml='[upstreams.agent]\nkind = "sse"\nurl = "ORIGIN"')
+    pieces = [f"{number} é " * 1000 for number in range(300)]
+    file = {"type": "data", "name": "file", "data": "x" * 1_000_000}
+    case = stack.upstream.case()
+    task = await stack.api.submit(case, upstream="agent")
+    live, call = await stack.api.open(task), await case.call()
+    for piece in pieces:
+        call.write(sse({"type": "delta", "text": piece}))
+    call.write(sse(file, {"type": "delta", "text": "end"}))
+    await live.until(lambda event: event.get("text") == "end")
+    await stack.api.cancel(task)
+    events = await live.rest()
+
+    (key,) = stack.redis.client.keys("*:text:*")
+    assert stack.redis.client.type(key) == "list"
+    found = await stack.api.get(task)
+    assert (found["text"], found["data"][0]["data"]) == ("".join(pieces) + "end", file["data"])
+    for at in range(1, len(events) - 1, max(1, len(events) // 10)):
+        assert text_of(events[: at + 1] + await stack.api.events(task, events[at]["id"])) == found["text"]
+
+
 async def test_the_limit_on_an_answer_counts_what_redis_stores(start):
     stack = await start(max_answer_bytes=4_000_000)
 
     async def interleave(call):
         for number in range(3000):
             named = {"id": f"{number}" * 50_000, "function": {"name": "f"}} if number < 2 else {}
-            call.write(openai_chunk({"tool_calls": [{"index": number % 2, "function": {"arguments": "1"}} | named]}))
+            piece = {"index": number % 2, "function": {"arguments": "1"}} | named
+            # Text between the pieces keeps the worker from joining them.
+            call.write(openai_chunk({"content": ".", "tool_calls": [piece]}))
         call.finish()
 
     before = bytes_stored(stack.redis)

@@ -1,5 +1,6 @@
 """Judging a body's JSON without decoding it."""
 
+import asyncio
 import json
 from unittest.mock import patch
 
@@ -9,7 +10,12 @@ from hypothesis import strategies as st
 
 from tokentee.errors import ApiError
 from tokentee_gateway.http import body as bodies
-from tokentee_gateway.http.body import DEEPEST, check_shape
+from tokentee_gateway.http.body import DEEPEST
+
+
+def check_shape(data):
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        runner.run(bodies.check_shape(data))
 
 
 def depth_of(value):

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from tests.unit.writing import claim, writes_in
-from tokentee.events import Data, Delta
+from tokentee.events import Data, Delta, Done
 from tokentee_core.errors import Unavailable
 from tokentee_workers.writing.flusher import Flusher
 from tokentee_workers.writing.write_buffer import WriteBuffer
@@ -18,8 +18,8 @@ class ScriptedPartition:
         self.calls, self.buffers, self.refused = asyncio.Queue(), [], []
         self.flusher = Flusher(self, lambda: self.buffers, self.refused.append)
 
-    def buffer(self, name):
-        self.buffers.append(WriteBuffer(claim(name), self.flusher.flush, 1 << 26))
+    def buffer(self, name, tenant="tenant"):
+        self.buffers.append(WriteBuffer(claim(name, tenant), self.flusher.flush, 1 << 26))
         return self.buffers[-1]
 
     async def run(self, call):
@@ -90,6 +90,15 @@ async def test_a_long_answer_does_not_keep_others_out_of_the_next_batch(redis):
     redis.buffer("short").add([Delta("x")])
     redis.accept()
     assert (await redis.next_batch())[1][0] == ("short", b"x")
+
+
+async def test_a_wave_of_one_tenants_endings_does_not_keep_another_tenant_waiting(redis):
+    for number in range(1000):
+        redis.buffer(f"ending-{number}").add([Done("completed")])
+    redis.buffer("other", tenant="another").add([Delta("x")])
+    _, writes = await redis.next_batch()
+    assert len(writes) < 1000
+    assert [task for task, _ in writes[:3]] == ["ending-0", "other", "ending-1"]
 
 
 async def test_a_batch_is_bounded_in_bytes_however_large_an_event_is(redis):

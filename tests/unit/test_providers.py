@@ -2,6 +2,7 @@
 
 import json
 import random
+import weakref
 
 import pytest
 from hypothesis import given, settings
@@ -298,6 +299,24 @@ FRAGMENTS = [
 @given(st.sampled_from(list(SAMPLES)), st.lists(st.sampled_from(FRAGMENTS) | st.binary(max_size=8), max_size=20))
 def test_any_bytes_end_cleanly(kind, pieces):
     assert ends_cleanly(kind, pieces)
+
+
+@every_kind
+def test_a_provider_is_freed_without_the_garbage_collector(kind):
+    provider = providers()[kind](Upstream(kind=kind), 1 << 20, Listener())
+    provider.feed(SAMPLES[kind].rich + SAMPLES[kind].whole)
+    provider.end(orderly=True)
+    provider.close()
+    left = weakref.ref(provider)
+    del provider
+    assert left() is None
+
+
+def test_calls_that_take_turns_in_one_read_give_one_event_each():
+    provider = providers()["openai"](Upstream(), 1 << 20, Listener())
+    pieces = [{"index": n % 2, "id": f"id-{n % 2}", "function": {"arguments": str(n)}} for n in range(6)]
+    provider.feed(sse(*(chat(tool_calls=[piece]) for piece in pieces)))
+    assert [(event.call_id, event.arguments) for event in provider.events] == [("id-0", "024"), ("id-1", "135")]
 
 
 def test_snapshots_cost_no_fold_from_the_start(monkeypatch):

@@ -1,6 +1,7 @@
 """The scripts, on fakeredis. What depends on timing or faults is tested on real servers."""
 
 import asyncio
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -19,6 +20,10 @@ from tokentee_core.store.transcripts import read_task
 from tokentee_workers.writing.write_buffer import WriteBuffer
 
 
+async def run_in_order(redis, *commands):
+    return [await redis.execute_command(*command) for command in commands][-1]
+
+
 @pytest.fixture
 async def store():
     redis = FakeAsyncRedis(protocol=2)
@@ -27,7 +32,7 @@ async def store():
     store = Store(Settings(redis_url="redis://unused", max_unfinished_per_tenant=5), role=None)
     partition = Partition(None, "tokentee", "0", store.member, SimpleNamespace(resync=print, on_notice=print), print)
     for link in partition.links:
-        link.call = lambda *command, **_: redis.execute_command(*command)
+        link.call = partial(run_in_order, redis)
     store._partitions.append(partition)
     return store
 

@@ -5,8 +5,8 @@ from msgspec import Raw
 from tokentee_core.store.records import About, Claim, Job
 
 
-def claim(name="t"):
-    job = Job("tenant", About("m", 2, None, "up"), {"k": 1}, {}, None, Raw())
+def claim(name="t", tenant="tenant"):
+    job = Job(tenant, About("m", 2, None, "up"), {"k": 1}, {}, None, Raw())
     return Claim(name.encode(), f"fence-{name}".encode(), 1, job)
 
 

@@ -265,28 +265,28 @@ class RecordParser:
     """Cuts the bytes of a slice into records. lua/lib/log.lua has their format."""
 
     def __init__(self, part: Slice) -> None:
-        self._unparsed = [part.head, b"\t"] if part.start else []
+        self._unparsed = bytearray(part.head + b"\t" if part.start else b"")
         self._last_id = part.last
 
     def feed(self, data: bytes) -> list[Record]:
-        self._unparsed.append(data)
+        self._unparsed += data
         if b"\n" not in data:
             return []
         # On long records, `find` is many times faster than `split`.
-        data, records, start = b"".join(self._unparsed), [], 0
-        while (end := data.find(b"\n", start)) >= 0:
-            head_end, body_end = data.find(b"\t", start), data.rfind(b"\t", start, end)
+        unparsed, view, records, start = self._unparsed, memoryview(self._unparsed), [], 0
+        while (end := unparsed.find(b"\n", start)) >= 0:
+            head_end, body_end = unparsed.find(b"\t", start), unparsed.rfind(b"\t", start, end)
             if not start < head_end < body_end:
                 raise UnreadableRecord
-            if (head := data[start:head_end]) != FRAGMENT:  # A cancel or a restart cut that event short.
-                records.append((head, data[head_end + 1 : body_end], data[body_end + 1 : end]))
+            if (head := view[start:head_end].tobytes()) != FRAGMENT:  # A cancel or a restart cut that event short.
+                records.append((head, view[head_end + 1 : body_end].tobytes(), view[body_end + 1 : end].tobytes()))
             start = end + 1
-        self._unparsed = [data[start:]]
+        self._unparsed = unparsed[start:]
         return records
 
     def feed_last(self, data: bytes) -> list[Record]:
         """A slice ends in an open record, which gets the slice's last id."""
-        self._unparsed.append(data)
+        self._unparsed += data
         return self.feed(b"\t%d\n" % self._last_id)
 
 

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 from redis.crc import key_slot
 
 from tokentee_core.store import codec
-from tokentee_core.store.connection.link import CommandLink, Refused, Subscription
+from tokentee_core.store.connection.link import Command, CommandLink, Refused, Subscription
 from tokentee_core.store.connection.scripts import DIGESTS
 from tokentee_core.store.connection.topology import Topology
 from tokentee_core.usage import count_tokens
@@ -30,7 +30,7 @@ BULK_CALLS_AT_ONCE = 16
 SUBMITS_AT_ONCE = 32
 """For each tenant. A link is first come, first served, so a burst has to wait before it and not in it."""
 LONGEST_STRING_JOB = 1 << 23
-"""A longer one is stored as a list. lua/lib/job.lua says why."""
+"""A longer one is stored as a list. lua/lib/bytes.lua says why."""
 UNSUBMITTED_JOB_STAYS = 60
 
 
@@ -81,8 +81,9 @@ class Partition:
     async def run_for_lease(self, call: codec.ScriptCall[T]) -> T:
         return await self._run(self._lease, call)
 
-    async def _run(self, link: CommandLink, call: codec.ScriptCall[T]) -> T:
-        faults, billed, result = await self._call(link, "EVALSHA", DIGESTS[call.script], *self._keys, *call.arguments)
+    async def _run(self, link: CommandLink, call: codec.ScriptCall[T], first: Command = ()) -> T:
+        script = "EVALSHA", DIGESTS[call.script], *self._keys, *call.arguments
+        faults, billed, result = await self._call(link, *((first, script) if first else (script,)))
         for tenant, upstream, total, output in billed:
             count_tokens(tenant.decode(), upstream.decode(), total, output)
         for task_id, cause in faults:
@@ -90,9 +91,9 @@ class Partition:
             log.error("a script failed on a task", extra={"fields": fields})
         return call.decode(result)
 
-    async def _call(self, link: CommandLink, *command: codec.Argument) -> Any:
+    async def _call(self, link: CommandLink, *commands: Command) -> Any:
         try:
-            return await link.call(*command)
+            return await link.call(*commands)
         except Refused as refusal:
             self._on_refused(refusal.message)
             raise
@@ -103,15 +104,14 @@ class Partition:
         for start in () if is_small else range(0, len(job), BULK_BYTES):
             part = job[start : start + BULK_BYTES]
             await self.run_bulk(codec.append_job(task_id, start, part, UNSUBMITTED_JOB_STAYS, as_list))
+        store_job = ("SET", self._job_key(task_id), job, "NX", "EX", UNSUBMITTED_JOB_STAYS) if is_small else ()
         async with self._submit_turns[tenant]:
-            if is_small:
-                await self._call(self.commands, "SET", self._job_key(task_id), job, "NX", "EX", UNSUBMITTED_JOB_STAYS)
-            return await self.run(call)
+            return await self._run(self.commands, call, store_job)
 
     async def get_job(self, task_id: str, size: int) -> bytes:
         """It is shorter than `size` if the task has ended meanwhile."""
         if size <= SMALL_BYTES:
-            return await self._call(self.commands, "GET", self._job_key(task_id)) or b""
+            return await self._call(self.commands, ("GET", self._job_key(task_id))) or b""
         numbers = range(math.ceil(size / BULK_BYTES))
         return b"".join([await self.run_bulk(codec.read_job(task_id, number, BULK_BYTES)) for number in numbers])
 

@@ -27,7 +27,7 @@ async def describe_primaries(partitions: Iterable[Partition]) -> list[Server]:
 
 
 async def describe_server(partition: Partition) -> Server:
-    text = (await partition.commands.call("INFO")).decode(errors="replace")
+    text = (await partition.commands.call(("INFO",))).decode(errors="replace")
     info = dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
     return Server(
         product="Valkey" if "valkey_version" in info else "Redis",

@@ -9,6 +9,7 @@ import msgspec
 from tokentee.events import Done, Error, Event
 from tokentee.message import DATA_IN_PARTS, DATA_KEPT, Message, Task
 from tokentee_core.budget import Loan
+from tokentee_core.concurrency import yield_after_bulk
 from tokentee_core.entries import DONE, is_plain_data, pack, unpack
 from tokentee_core.errors import task_not_found
 from tokentee_core.store import codec
@@ -35,6 +36,7 @@ async def records(partition: Partition, part: Slice, memory: Loan | None = None)
     try:
         while (position := position + len(page)) < part.stop:
             if found := parser.feed(page):
+                await yield_after_bulk(len(found[0][1]))
                 yield found
             elif memory and len(page) == BULK_BYTES:
                 await memory.take(part.stop - position)
@@ -44,7 +46,9 @@ async def records(partition: Partition, part: Slice, memory: Loan | None = None)
             )
             if not page:
                 raise Rewritten
-        yield parser.feed_last(page)
+        found = parser.feed_last(page)
+        await yield_after_bulk(len(found[0][1]) if found else 0)
+        yield found
     except codec.UnreadableRecord:
         yield [(*pack(_unreadable(part)), b"%d" % part.last)]
 
@@ -127,9 +131,11 @@ async def require_task(
     raise task_not_found()
 
 
-async def read_tasks(store: Store, tenant: str, task_ids: Sequence[str], *, watching: bool = False) -> list[Task]:
+async def read_tasks(
+    store: Store, tenant: str, task_ids: Sequence[str], *, watching: bool = False
+) -> AsyncIterator[Task]:
     """They must be of one channel. It leaves out those that no longer exist."""
-    tasks, position = [], 0
+    position = 0
     while some := task_ids[position : position + TASKS_AT_ONCE]:
         partition = store.partition_of(some[0])
         count, found = await partition.run_bulk(codec.read_tasks(tenant, some, watching, BULK_BYTES))
@@ -137,8 +143,7 @@ async def read_tasks(store: Store, tenant: str, task_ids: Sequence[str], *, watc
         for stored in found:
             task_id = stored.part.task_id.decode()
             if task := await _folded(partition, stored) or await read_task(store, tenant, task_id):
-                tasks.append(task)
-    return tasks
+                yield task
 
 
 async def _folded(partition: Partition, stored: StoredTask) -> Task | None:

@@ -90,8 +90,8 @@ async def _read_first(
     sums = list(accumulate(task.size + TASK_OVERHEAD for task in listed))
     task_ids = [task.task_id for task in listed[: bisect(sums, most_bytes) or 1]]
     await context.reply_memory.take(sum(task.size for task in listed[: len(task_ids)]))
-    found = await read_tasks(context.store, context.access.tenant, task_ids, watching=watching)
-    return len(task_ids), list(map(context.shown, found))
+    found = read_tasks(context.store, context.access.tenant, task_ids, watching=watching)
+    return len(task_ids), [context.shown(task) async for task in found]
 
 
 @operations.add(

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from tokentee_core.budget import Loan
+from tokentee_core.concurrency import yield_after_bulk
 from tokentee_core.entries import DONE
 from tokentee_core.store.catch_up import slices_of
 from tokentee_core.store.partition import Partition
@@ -72,6 +73,7 @@ async def replay(
                     if head == DONE:
                         del position.unfinished[part.task_id]
             if out:
+                await yield_after_bulk(len(out[0]))
                 yield b"".join(out) + format.flush(), cursor
         memory.give_back()
     for task_id in lost:

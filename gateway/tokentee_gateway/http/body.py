@@ -37,7 +37,7 @@ async def read_json(request: Request, settings: Settings, type_: type[T], memory
     data = await _read(request, settings, memory)
     if data.startswith(codecs.BOM_UTF8):
         del data[: len(codecs.BOM_UTF8)]
-    await memory.take(check_shape(data) * BYTES_PER_VALUE)
+    await memory.take(await check_shape(data) * BYTES_PER_VALUE)
     await yield_after_bulk(len(data))
     try:
         value = msgspec.json.decode(data, type=type_)
@@ -77,7 +77,7 @@ def _shortened(block: bytes | bytearray) -> bytes | bytearray:
     return block if any(mark in block for mark in b'"\\[]{},') else block[:1]
 
 
-def check_shape(data: bytes | bytearray) -> int:
+async def check_shape(data: bytes | bytearray) -> int:
     """Judges JSON without decoding it, and returns about how many values it has at most.
 
     Every step is one pass in C, and what strings hold does not count against the limits.
@@ -85,8 +85,10 @@ def check_shape(data: bytes | bytearray) -> int:
     if len(data) < MOST_VALUES and data.count(b"[") + data.count(b"{") <= DEEPEST:
         return data.count(b",")
     data = b"".join(map(_shortened, (data[start : start + _BLOCK] for start in range(0, len(data), _BLOCK))))
-    if b"\\" in data:
-        data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+    for escape in (b"\\\\", b'\\"') if b"\\" in data else ():
+        await yield_after_bulk(len(data))
+        data = data.replace(escape, b"__")
+    await yield_after_bulk(len(data))
     most_quotes = 4 * MOST_VALUES  # A value and its key have two each.
     parts = data.split(b'"', most_quotes + 1)
     skeleton = b"".join(parts[::2])

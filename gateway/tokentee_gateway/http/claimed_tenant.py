@@ -13,8 +13,8 @@ def claimed_tenant(request: bytes) -> bytes:
     """Returns a token's issuer, or an API key as it is."""
     if not (found := _CREDENTIAL.search(request, 0, _SEARCHED)):
         return b""
-    with suppress(ValueError):
-        _, claims, _ = found[1].split(b".")
-        if issuer := _ISSUER.search(urlsafe_b64decode(claims + b"==")):
-            return issuer[1]
+    if len(parts := found[1].split(b".")) == 3:
+        with suppress(ValueError):
+            if issuer := _ISSUER.search(urlsafe_b64decode(parts[1] + b"==")):
+                return issuer[1]
     return found[1]

@@ -48,7 +48,7 @@ class State(Enum):
 
 
 # Every read compares with these, and a global is quicker to look up than a member of an enum.
-_STREAMING, _COMPLETE = State.STREAMING, State.COMPLETE
+_STREAMING, _COMPLETE, _OVER = State.STREAMING, State.COMPLETE, (State.STOPPING, State.ENDED)
 
 
 class Attempt:
@@ -107,7 +107,7 @@ class Attempt:
             self._interrupt()
 
     def _is_writing(self) -> bool:
-        return self._state not in (State.STOPPING, State.ENDED)
+        return self._state not in _OVER
 
     def _interrupt(self, after: float = 0) -> None:
         if self._deadline and not self._deadline.expired():
@@ -157,7 +157,7 @@ class Attempt:
             self._watchdog.stop()
 
     async def _call_with_retries(self) -> Done:
-        self._request, self._kind, self._stop_call, self._adds_usage = self._caller.prepare(self._claim)
+        self._request, self._kind, self._stop_call, self._adds_usage = await self._caller.prepare(self._claim)
         self._claim.job.request = Raw()
         retries = 0
         while True:
@@ -241,7 +241,7 @@ class Attempt:
                 self._write_events(provider, now)
         if (provider.has_news or self.buffer.size > self._meter.report_at) and self._is_writing():
             self._meter.report(provider)
-        if self._state is _COMPLETE and not is_finished:
+        if self._state is _COMPLETE and not (is_finished or (self._reader and self._reader.response.ended)):
             self._watchdog.allow_silence(min(WAIT_AFTER_COMPLETION, self._caller.upstream.silence_timeout))
         return is_finished
 

@@ -11,7 +11,7 @@ from tokentee_workers.failure import ConnectionFailure, Failure
 from tokentee_workers.providers.base.framing import BLANK
 from tokentee_workers.providers.base.provider import Provider
 from tokentee_workers.upstream.response import Response
-from tokentee_workers.writing.reply_writer import ReplyWriter
+from tokentee_workers.writing.write_buffer import FULL
 
 _PASSED_HEADER = re.compile(
     r"content-type|retry-after(-ms)?|([\w-]+-)?request-?id|[\w-]*ratelimit[\w-]*|openai-(processing-ms|version|model)"
@@ -26,7 +26,7 @@ class PassThrough(Attempt):
     The reply does not depend on our reading of it. If that fails, the task fails and the bytes still pass.
     """
 
-    _head: ReplyHead | None = None
+    _head: ReplyHead
     _held: bytearray
     _are_lines: bool | None = None
     _misread: Failure | None = None
@@ -35,12 +35,14 @@ class PassThrough(Attempt):
     def _on_reply(self, response: Response) -> None:
         super()._on_reply(response)
         call = self._claim.job.call
-        assert call
+        assert call and self._reader
+        self._reader.weight = 2  # Each read makes two writes: its bytes and its events.
         streams = call.streams or "event-stream" in response.headers.get("content-type", "")
         self._begin(response.status, response.headers, streams)
         if streams:
             self._rule_out_retry()
-            self._pass(b"")
+            if self._is_writing():
+                self.buffer.begin_reply(self._head)
 
     def _begin(self, status: int, headers: dict[str, str], streams: bool) -> None:
         passed = {
@@ -50,11 +52,8 @@ class PassThrough(Attempt):
         }
         call = self._claim.job.call
         assert call
-        self._head, self._held, self._misread = (
-            ReplyHead(self._claim.attempt, status, passed, streams),
-            bytearray(),
-            None,
-        )
+        self._head = ReplyHead(self._claim.attempt, status, passed, streams)
+        self._held, self._misread = bytearray(), None
         hidden = self._caller.set_by_operator if call.by_token else None
         self._filter = ReplyFilter(self._kind, hidden, self._caller.hide, self._adds_usage)
 
@@ -94,30 +93,20 @@ class PassThrough(Attempt):
             if sign in data:
                 data = self._filter.events(data, are_lines=bool(self._are_lines))
                 break
-        self._pass(self._without_keys(data) if self._misread else data)
+        if self._is_writing():
+            buffer = self.buffer
+            buffer.add_to_reply(self._without_keys(data) if self._misread else data)
+            if buffer.size > buffer.limit or buffer.unconfirmed_bytes > FULL:
+                self._limit_buffer()
 
     def _without_keys(self, data: bytes) -> bytes:
         return self._caller.redact(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
-
-    def _pass(self, data: bytes) -> None:
-        if self._is_writing():
-            self._write(data)
-            self._limit_buffer()
-
-    def _write(self, data: bytes) -> None:
-        buffer = self.buffer
-        if not buffer.reply:
-            assert self._head
-            buffer.reply = ReplyWriter(self._head)
-            buffer.add_reply(buffer.reply.all_writes())
-        if data:
-            buffer.add_reply(buffer.reply.write(data))
 
     def _leave_out_refused_field(self, failure: Failure) -> bool:
         return self._adds_usage and "stream_options" in failure.message and super()._leave_out_refused_field(failure)
 
     async def _call(self) -> Done:
-        self._head, self._misread, self._is_own_ending = None, None, False
+        self._misread, self._is_own_ending = None, False
         try:
             return await super()._call()
         except ConnectionFailure as cut:
@@ -146,7 +135,7 @@ class PassThrough(Attempt):
         if self._is_own_ending:
             self._write_rest(is_error=failure is not None)
         if self.buffer.reply:
-            self.buffer.add_reply(self.buffer.reply.close(is_own_ending=self._is_own_ending))
+            self.buffer.send_all(self.buffer.reply.close(is_own_ending=self._is_own_ending))
 
     def _write_rest(self, *, is_error: bool) -> None:
         rest, self._held = bytes(self._held), bytearray()
@@ -154,7 +143,8 @@ class PassThrough(Attempt):
             rest = self._filter.events(rest, are_lines=bool(self._are_lines))
         else:
             rest = self._filter.document(rest, is_error=is_error)
-        self._write(self._without_keys(rest) if is_error else rest)
+            self.buffer.begin_reply(self._head)
+        self.buffer.add_to_reply(self._without_keys(rest) if is_error else rest)
 
     def on_stop_path(self, path: str) -> None:
         super().on_stop_path(path)
@@ -169,4 +159,4 @@ class PassThrough(Attempt):
 
     def _note(self, write: codec.Write) -> None:
         if self.buffer.reply and self._is_writing():
-            self.buffer.add_reply([self.buffer.reply.keep(write)])
+            self.buffer.send_all([self.buffer.reply.keep(write)])

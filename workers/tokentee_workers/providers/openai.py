@@ -15,6 +15,7 @@ from tokentee_workers.providers.base import openai_routes
 from tokentee_workers.providers.base.call_splitter import CallSplitter
 from tokentee_workers.providers.base.ending import UNFINISHED, UNKNOWN, Cause
 from tokentee_workers.providers.base.files import Audio, inline_file, linked_file
+from tokentee_workers.providers.base.framing import as_json_array
 from tokentee_workers.providers.base.provider import Provider, RequestParts
 from tokentee_workers.providers.base.values import cost_of, count_in, json_text, text_in, usage_of, value_in, without
 
@@ -69,6 +70,9 @@ class _Piece(Struct, gc=False, forbid_unknown_fields=True):
     obfuscation: msgspec.Raw = msgspec.Raw()
     provider: msgspec.Raw = msgspec.Raw()
     p: msgspec.Raw = msgspec.Raw()
+
+
+_decode_pieces = msgspec.json.Decoder(list[_Piece]).decode
 
 
 class _Options(Struct):
@@ -137,6 +141,25 @@ class ChatCompletions(Provider):
         if delta.content:
             self.events.append(Delta(delta.content))
         return True
+
+    def read_at_once(self, events: bytes) -> bool:
+        if self.complete or not events.startswith(b"data: "):
+            return False
+        try:
+            pieces = _decode_pieces(as_json_array(events))
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            return False
+        texts = [
+            delta.content
+            for piece in pieces
+            if piece.model == self.model
+            and not (choice := piece.choices[0]).index
+            and (delta := choice.delta).content
+            and not (delta.reasoning_content or delta.reasoning)
+        ]
+        if is_read := len(texts) == len(pieces):
+            self.events.append(Delta("".join(texts)))
+        return is_read
 
     def read(self, name: str, chunk: dict[str, Any]) -> None:
         groq = chunk.get("x_groq") or {}

@@ -11,12 +11,10 @@ Consumer = Callable[[bytes, float], bool]
 
 
 class BodyReader:
-    __slots__ = ("_consume", "_ended", "_error", "_exchange", "_scheduler", "fd", "is_finished", "read_at", "response")
-
     def __init__(self, exchange: Exchange, scheduler: ReadScheduler) -> None:
         self.response = exchange.response
         self.fd = exchange.connection.fd
-        self.read_at = 0.0
+        self.read_at, self.weight = 0.0, 1
         self.is_finished = False
         """The body has ended, or the consumer has had enough."""
         self._exchange = exchange
@@ -43,6 +41,9 @@ class BodyReader:
     def resume(self) -> None:
         if not self.is_finished:
             self._scheduler.read_soon(self)
+
+    def has_waiting(self, size: int) -> bool:
+        return self._exchange.connection.has_waiting(size)
 
     def read(self, now: float) -> int:
         """Returns the number of bytes that it passed on."""

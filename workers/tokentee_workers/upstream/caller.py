@@ -12,6 +12,7 @@ from multidict import CIMultiDict
 
 from tokentee.events import Error
 from tokentee_core.announcement import Announcement
+from tokentee_core.concurrency import yield_after_bulk
 from tokentee_core.config.overrides import merge, override, override_params
 from tokentee_core.config.upstream import Upstream
 from tokentee_core.passthrough import Call
@@ -79,10 +80,11 @@ class Caller:
             dialects={route.api: providers()[route.api].dialect for route in self.provider.routes},
         )
 
-    def prepare(self, claim: Claim) -> Prepared:
+    async def prepare(self, claim: Claim) -> Prepared:
         upstream, endpoint, job, call = self.upstream, self._endpoint, claim.job, claim.job.call
         params = job.params and override_params(job.params, upstream.overrides)
         kind, request = providers()[call.route.api] if call else self.provider, msgspec.json.decode(job.request)
+        await yield_after_bulk(len(job.request))
         if call:
             parts = self._pass_on(kind, request, call, endpoint.written_endpoint(params))
         else:
@@ -91,6 +93,7 @@ class Caller:
         stop_call = None if parts.stop_body is None else StopCall(params, "", parts.stop_body)
         method = call.route.method if call else "POST"
         data = msgspec.json.encode(parts.body) if method == "POST" else b""
+        await yield_after_bulk(len(data))
         url, is_repeatable = endpoint.url(params, parts.path), self.is_repeatable and not stop_call
         reader = LookUp if call and call.route.role != "generate" else kind
         request = Request(url, self._headers(kind, claim), data, is_repeatable, method)

@@ -6,9 +6,12 @@ import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
+from typing import Any
 
 READ_SIZE = WRITE_SIZE = 1 << 16
 LARGEST_TLS_RECORD = 1 << 14
+_BUFFER = memoryview(bytearray(READ_SIZE + 3 * LARGEST_TLS_RECORD))
+"""All connections read into this, since allocating for each read is slow. A layer of TLS may add a record to a read."""
 
 
 class Ending(Enum):
@@ -39,36 +42,45 @@ class Connection:
         self._layers: list[_TlsLayer] = []
         self._loop = asyncio.get_running_loop()
 
-    def receive(self) -> bytes:
-        """Returns what has arrived, which may be nothing. It neither waits nor raises."""
+    def receive(self) -> memoryview:
+        """Returns what has arrived, if anything, valid until any connection receives. It never waits or raises."""
         try:
-            data = self._socket.recv(READ_SIZE)
+            size = self._socket.recv_into(_BUFFER, READ_SIZE)
         except BlockingIOError:
-            return b""
+            return _BUFFER[:0]
         except OSError:
             self.ending = Ending.BROKEN
-            return b""
-        if not data:
+            return _BUFFER[:0]
+        if not size:
             self.ending = Ending.CLOSED
         for layer in self._layers:
-            data = self._decrypt(layer, data)
-        return data
+            size = self._decrypt(layer, size)
+        return _BUFFER[:size]
 
-    def _decrypt(self, layer: _TlsLayer, data: bytes) -> bytes:
-        incoming, read, records = layer.incoming, layer.tls.read, []
-        incoming.write(data)
+    def has_waiting(self, size: int) -> bool:
+        """Whether at least so many bytes have arrived."""
+        try:
+            return len(self._socket.recv(size, socket.MSG_PEEK)) == size
+        except OSError:
+            return False
+
+    def _decrypt(self, layer: _TlsLayer, received: int) -> int:
+        """Replaces the buffer's content, and returns its new size."""
+        incoming, size = layer.incoming, 0
+        read: Callable[..., Any] = layer.tls.read  # Its stubs do not say that it returns a size if given a buffer.
+        incoming.write(_BUFFER[:received])
         try:
             # Each read takes one whole record. Stopping when no input is left saves an exception on every call.
             while incoming.pending:
-                if not (record := read(LARGEST_TLS_RECORD)):
+                if not (record := read(LARGEST_TLS_RECORD, _BUFFER[size:])):
                     self.ending = Ending.CLOSED
                     break
-                records.append(record)
+                size += record
         except ssl.SSLWantReadError:
             pass  # The rest of a record is still on its way.
         except ssl.SSLError:
             self.ending = Ending.BROKEN
-        return b"".join(records)
+        return size
 
     async def readable(self) -> None:
         await self._ready(self._loop.add_reader, self._loop.remove_reader)

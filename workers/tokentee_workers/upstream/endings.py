@@ -27,7 +27,7 @@ class Endings:
             self._limiter.run(partial(_give, turn))
 
     def release(self, now: float, tokens_wait: bool) -> None:
-        """While tokens wait to be read, only the fewest get their turn, and those that have waited too long."""
+        """While tokens are on their way, only the fewest get their turn, and those that have waited too long."""
         for count in range(min(len(self.waiting), MOST_PER_TICK)):
             if count >= FEWEST_PER_TICK and tokens_wait and self.waiting[0][0] > now:
                 break

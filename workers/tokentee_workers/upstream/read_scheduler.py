@@ -22,11 +22,17 @@ BUSY_WITHIN = 0.15
 LARGE_READ = 1 << 14
 """A socket that brings this much at once gains nothing from waiting."""
 BYTES_PER_TURN = 1 << 18
+FEW_TOKENS = 1 << 12
+"""A socket with fewer bytes is read even once a turn has had its bytes, so that tokens never wait behind bulk."""
 
 
 class Reader(Protocol):
     fd: int
     read_at: float
+    weight: int
+    """It counts as so many answers."""
+
+    def has_waiting(self, size: int) -> bool: ...
 
     def read(self, now: float) -> int: ...
 
@@ -48,7 +54,10 @@ class ReadScheduler:
         """What epoll reported in each recent tick, and when."""
         self._delay = 0.0
         self._busy: set[int] = set()
-        self._recount_at = 0.0
+        self._busy_weight = 0
+        self._recount_at = self._ticked_at = 0.0
+        self._delivered_by = 0.0
+        """Until about then, the tokens of the last tick are on their way through Redis and a gateway."""
         self._room = BYTES_PER_TURN
         self._backlog_is_scheduled = False
         if self._epoll:
@@ -79,7 +88,7 @@ class ReadScheduler:
         self._loop.add_reader(reader.fd, self._on_readable, reader)
 
     def _on_readable(self, reader: Reader) -> None:
-        if self._room <= 0:
+        if self._room <= 0 and reader.has_waiting(FEW_TOKENS):
             return self.read_soon(reader)
         now = self._loop.time()
         size = self._read(reader, now)
@@ -91,8 +100,9 @@ class ReadScheduler:
         return None
 
     def _read(self, reader: Reader, now: float) -> int:
-        if now - reader.read_at < BUSY_WITHIN:
+        if now - reader.read_at < BUSY_WITHIN and reader.fd not in self._busy:
             self._busy.add(reader.fd)
+            self._busy_weight += reader.weight
         reader.read_at = now
         size = reader.read(now)
         self._room -= size
@@ -100,11 +110,11 @@ class ReadScheduler:
 
     def _update_delay(self, now: float) -> None:
         """The delay rises at once, and falls only at a recount."""
-        delay = len(self._busy) * DELAY_PER_BUSY_ANSWER
+        delay = self._busy_weight * DELAY_PER_BUSY_ANSWER
         if now >= self._recount_at:
             if now >= self._recount_at + BUSY_WITHIN:  # Nothing has been read for a while, so the count is old.
                 delay = 0
-            self._delay, self._recount_at = 0, now + BUSY_WITHIN
+            self._delay, self._busy_weight, self._recount_at = 0, 0, now + BUSY_WITHIN
             self._busy.clear()
         if delay >= SHORTEST_DELAY and delay > self._delay:
             self._delay = min(delay, LONGEST_DELAY)
@@ -122,8 +132,10 @@ class ReadScheduler:
             reports.append((now, ready))
         self._room = BYTES_PER_TURN
         self._update_delay(now)
-        self._read_delayed(self._take_due(now), now)
-        self.endings.release(now, tokens_wait=bool(reports))
+        if due := self._take_due(now):
+            self._read_delayed(due, now)
+            self._delivered_by = self._loop.time() + self._delay
+        self.endings.release(now, tokens_wait=bool(reports) or now < self._delivered_by)
         if reports or self.endings.waiting:
             # It counts from the end of this tick, so that an append does not wait for a tick in each turn of the loop.
             self._loop.call_later(TICK, self._tick)
@@ -134,7 +146,8 @@ class ReadScheduler:
     def _take_due(self, now: float) -> list[tuple[int, int]]:
         reports, due = self._reports, list[tuple[int, int]]()
         # Answers that start together would be read in waves for ever, so each tick takes its share even before time.
-        share = int(sum(len(ready) for _, ready in reports) * TICK / (self._delay or TICK))
+        period, self._ticked_at = min(now - self._ticked_at, 2 * TICK), now
+        share = int(sum(len(ready) for _, ready in reports) * period / (self._delay or TICK))
         while reports and reports[0][0] + self._delay <= now:
             due += reports.popleft()[1]
         while reports and len(due) < share:
@@ -151,7 +164,7 @@ class ReadScheduler:
         for fd, _ in ready:
             if (reader := delayed.get(fd)) is None:
                 continue
-            if self._room <= 0:
+            if self._room <= 0 and reader.has_waiting(FEW_TOKENS):
                 self.read_soon(reader)
                 continue
             size = self._read(reader, now)

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from tokentee_core.errors import Unavailable
@@ -18,6 +19,8 @@ BULKY = 1 << 14
 """A buffer with more bytes than this gets only the room that the others leave."""
 BULK_SECONDS = 0.01
 """Bulky buffers get as many bytes of a batch as went to Redis in this time, since the next tokens wait for it."""
+FEW = 64
+"""So many buffers fit one batch even if each ends its task, so their order does not matter."""
 RETRY_AFTER = 0.05
 
 
@@ -70,7 +73,8 @@ class Flusher:
     def _next_batch(self) -> tuple[list[WriteBuffer], Batch]:
         due, self._due = self._due, {}
         batch, taken, partly_taken = Batch(), [], []
-        for buffer in sorted(due, key=lambda buffer: buffer.unconfirmed_bytes > BULKY):
+        in_turn = _tenants_in_turn(due) if len(due) > FEW else due
+        for buffer in sorted(in_turn, key=lambda buffer: buffer.unconfirmed_bytes > BULKY):
             if batch.room <= 0 or batch.bytes_left <= 0:
                 self._due[buffer] = None
                 continue
@@ -95,3 +99,10 @@ class Flusher:
                 sent = sum(map(len, batch.arguments))
                 self._bulk_bytes = max(BULKY, int(sent * BULK_SECONDS / (time.perf_counter() - began)))
             return refused
+
+
+def _tenants_in_turn(buffers: Iterable[WriteBuffer]) -> Iterable[WriteBuffer]:
+    by_tenant = defaultdict(list)
+    for buffer in buffers:
+        by_tenant[buffer.claim.job.tenant].append(buffer)
+    return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*by_tenant.values())))

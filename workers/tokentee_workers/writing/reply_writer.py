@@ -10,42 +10,52 @@ LEVEL = 1
 
 
 class ReplyWriter:
-    __slots__ = ("_attempt", "_kept", "_offset", "_tail")
+    __slots__ = ("_attempt", "_block", "_kept", "_size", "room")
 
     def __init__(self, head: ReplyHead) -> None:
+        self.room = BLOCK
+        """The bytes that the last block lacks."""
         self._attempt = head.attempt
         self._kept = [codec.reply_head_write(head)]
-        self._tail = bytearray()
-        self._offset = 0
-        """Where `_tail` begins."""
+        self._block = memoryview(bytearray(BLOCK))
+        """It has its full size from the start, since many buffers that grow in step make the allocator slow."""
+        self._size = 0
 
     def all_writes(self) -> list[codec.Write]:
         """Those that make the whole reply, for a Redis that has none of it."""
-        tail = [codec.reply_bytes_write(self._attempt, self._offset, bytes(self._tail))] if self._tail else []
-        return self._kept + tail
+        tail = bytes(self._tail())
+        return self._kept + ([codec.reply_bytes_write(self._attempt, self._size - len(tail), tail)] if tail else [])
 
     def keep(self, write: codec.Write) -> codec.Write:
         self._kept.append(write)
         return write
 
-    def write(self, data: bytes) -> list[codec.Write]:
-        tail, start = self._tail, BLOCK - len(self._tail)
-        writes = [codec.reply_bytes_write(self._attempt, self._offset + len(tail), data[:start])]
-        tail += data[:start]
-        while len(tail) == BLOCK:
+    def add(self, data: bytes) -> codec.Write:
+        """`data` is no longer than `room`."""
+        write = codec.reply_bytes_write(self._attempt, self._size, data)
+        start = BLOCK - self.room
+        self._block[start : start + len(data)] = data
+        self._size += len(data)
+        self.room -= len(data)
+        return write
+
+    def add_past_block(self, data: bytes) -> list[codec.Write]:
+        """Blocks that `data` fills alone are sent only compressed, so their readers have to fetch them."""
+        start = self.room
+        writes = [self.add(data[:start]), self._end_block()]
+        while len(data) - start >= BLOCK:
+            self.add(data[start : (start := start + BLOCK)])
             writes.append(self._end_block())
-            tail += data[start : (start := start + BLOCK)]
-        if len(writes) > 1 and tail:
-            writes.append(codec.reply_bytes_write(self._attempt, self._offset, bytes(tail)))
-        return writes
+        return writes + ([self.add(data[start:])] if start < len(data) else [])
 
     def close(self, *, is_own_ending: bool) -> list[codec.Write]:
         """`is_own_ending` says that the upstream ended the reply, so that the gateway need add no error."""
-        writes = [self._end_block()] if self._tail else []
-        return writes + ([self.keep(codec.own_ending_write(self._attempt, self._offset))] if is_own_ending else [])
+        writes = [self._end_block()] if self.room < BLOCK else []
+        return writes + ([self.keep(codec.own_ending_write(self._attempt, self._size))] if is_own_ending else [])
+
+    def _tail(self) -> memoryview:
+        return self._block[: BLOCK - self.room]
 
     def _end_block(self) -> codec.Write:
-        block = zlib.compress(self._tail, LEVEL)
-        self._offset += len(self._tail)
-        self._tail.clear()
-        return self.keep(codec.reply_block_write(self._attempt, self._offset, block))
+        block, self.room = zlib.compress(self._tail(), LEVEL), BLOCK
+        return self.keep(codec.reply_block_write(self._attempt, self._size, block))

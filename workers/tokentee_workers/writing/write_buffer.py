@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
 from tokentee.events import Delta, Event, Queued, Reasoning, ToolCallPiece, Usage
 from tokentee.message import Message
 from tokentee_core.entries import DONE, FRAGMENT, is_piece, pack, unpack
+from tokentee_core.passthrough import ReplyHead
 from tokentee_core.store import codec
 from tokentee_core.store.records import Claim, StopCall
 from tokentee_workers.writing.reply_writer import ReplyWriter
@@ -19,6 +20,8 @@ LONGEST_WRITE = 1 << 13
 """Pending pieces stop merging at this size, so that a resume point is never far."""
 FULL = 1 << 18
 """With more bytes than this unconfirmed, the attempt stops reading its upstream. A larger event goes in fragments."""
+FRAGMENT_SIZE = 1 << 15
+"""Other answers' tokens wait for one, however slow the line to Redis is."""
 LARGEST_PROVIDER_DATA = 1 << 20
 """Larger providerData is stored only with `done`, since it cannot go in fragments."""
 WRITE_OVERHEAD = 40
@@ -68,7 +71,7 @@ class WriteBuffer:
         self._stored: asyncio.Future[None] | None = None
         # A failover can lose what Redis has confirmed, so the whole answer is kept: a fold, and the records after it.
         self._folded: Message | None = None
-        self._unfolded: list[tuple[bytes, bytearray]] = []
+        self._unfolded: list[tuple[bytes, bytes | bytearray]] = []
         self._record_head, self._record = b"", bytearray()
         """The last of `_unfolded`, as long as more pieces may join it."""
         self._provider_data: codec.Write | None = None
@@ -91,9 +94,7 @@ class WriteBuffer:
             if joins := head == self._record_head and len(self._record) < LONGEST_RECORD:
                 self._record += body
             else:
-                self._record_head, self._record = head if is_piece(head) else b"", bytearray(body)
-                self._unfolded.append((head, self._record))
-                self.size += len(head)
+                self._start_record(head, body)
             if self._record_head:
                 self.new_output += body
             if not pending:
@@ -106,20 +107,36 @@ class WriteBuffer:
             self.size += size
             self.unconfirmed_bytes += size
 
-    def add_reply(self, writes: list[codec.Write]) -> None:
+    def _start_record(self, head: bytes, body: bytes) -> None:
+        self._record_head, self._record = (head, bytearray(body)) if is_piece(head) else (b"", bytearray())
+        self._unfolded.append((head, self._record if self._record_head else body))
+        self.size += len(head)
+
+    def begin_reply(self, head: ReplyHead) -> None:
+        self.reply = ReplyWriter(head)
+        self.send_all(self.reply.all_writes())
+
+    def add_to_reply(self, data: bytes) -> None:
         """Later bytes merge into earlier ones, past any events between, so that those can merge with each other."""
-        pending = self._pending
-        for write in writes:
-            head, body, _ = write
-            if not head.startswith(codec.REPLY_BYTES):
-                self.size += len(body)
-                self._send(write)
-            elif (at := self._reply_at) >= 0:
-                pending[at] = pending[at][0], pending[at][1] + body, False
-                self.unconfirmed_bytes += len(body)
+        reply, pending = self.reply, self._pending
+        assert reply
+        if len(data) >= reply.room:
+            self.send_all(reply.add_past_block(data))
+        elif data:
+            write = reply.add(data)
+            self.unconfirmed_bytes += len(data)
+            if (at := self._reply_at) >= 0:
+                pending[at] = pending[at][0], pending[at][1] + data, False
             else:
-                self._send(write)
-                self._reply_at = len(pending) - 1
+                self._reply_at = len(pending)
+                pending.append(write)
+                self._on_pending(self)
+
+    def send_all(self, writes: list[codec.Write]) -> None:
+        """For the writes that `reply` makes. Its bytes count towards the limit once they are compressed."""
+        for write in writes:
+            self.size += 0 if write[0].startswith(codec.REPLY_BYTES) else len(write[1])
+            self._send(write)
 
     def set_provider_data(self, data: dict[str, Any] | None) -> None:
         if len((write := codec.provider_data_write(data))[1]) <= LARGEST_PROVIDER_DATA:
@@ -211,5 +228,6 @@ def _fragments(head: bytes, body: bytes) -> list[codec.Write]:
     """An event that is not a piece is one write if it is small. lua/append.lua says how fragments are marked."""
     if len(body) <= FULL:
         return [(head, body, False)]
-    starts = range(0, len(body), LONGEST_RECORD)
-    return [(head if at == starts[-1] else FRAGMENT, body[at : at + LONGEST_RECORD], at > 0) for at in starts]
+    starts = range(0, len(body), FRAGMENT_SIZE)
+    view = cast(bytes, memoryview(body))  # The Redis client takes a view as it takes bytes, which saves a copy.
+    return [(head if at == starts[-1] else FRAGMENT, view[at : at + FRAGMENT_SIZE], at > 0) for at in starts]

@@ -25,9 +25,11 @@ from redis.exceptions import (
 
 from tokentee_core.concurrency import wait_for_event
 from tokentee_core.errors import Unavailable
-from tokentee_core.store.codec import Notice, split_notice
+from tokentee_core.store.codec import Argument, Notice, split_notice
 from tokentee_core.store.connection.scripts import DIGESTS, SOURCES
 from tokentee_core.store.connection.topology import ANSWER_WITHIN, FAULTS, Address, Topology, ask
+
+Command = tuple[Argument, ...]
 
 SILENT_TICKS, TICK = 5, 0.5
 WAIT_FOR_RECONNECT = 0.5
@@ -130,23 +132,30 @@ class CommandLink(Link):
         self._wake = asyncio.Event()
         self._lacked_script = False
 
-    async def call(self, *command: bytes | str | int) -> Any:
-        packed = hiredis.pack_command(command)  # type: ignore[arg-type]
+    async def call(self, *commands: Command) -> Any:
+        """Sends them in one trip. Returns the last one's result, unless one of them raises."""
+        packed = list(map(hiredis.pack_command, commands))  # type: ignore[arg-type]
         try:
             return await self._send(packed)
         except _Dropped:
             return await self._send(packed)
 
-    async def _send(self, packed: bytes) -> Any:
+    async def _send(self, packed: list[bytes]) -> Any:
         if not self.up.is_set():
             await wait_for_event(self.up, WAIT_FOR_RECONNECT)
             if not self.up.is_set():
                 raise Unavailable(self.fault)
-        reply = asyncio.get_running_loop().create_future()
-        self._replies.append(reply)
-        self._unsent.append(packed)
+        replies = [asyncio.get_running_loop().create_future() for _ in packed]
+        self._replies += replies
+        self._unsent += packed
         self._wake.set()
-        return await reply
+        try:
+            for reply in replies:
+                result = await reply
+            return result
+        finally:
+            for reply in replies:
+                reply.cancel()  # Otherwise asyncio would log the errors that follow the first.
 
     async def _use(self, connection: AbstractConnection) -> None:
         await self._load_scripts(connection)

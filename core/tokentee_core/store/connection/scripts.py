@@ -5,7 +5,7 @@ from importlib.resources import files
 
 _FOLDER = files("tokentee_core.store") / "lua"
 _LIBRARY_IN_ORDER = (
-    *("base", "clock", "notice", "route", "log", "reply", "job", "queue", "outbox", "storage", "usage"),
+    *("base", "clock", "notice", "route", "bytes", "log", "reply", "queue", "outbox", "storage", "usage"),
     *("ending", "guard", "topic", "slice", "sweep"),
 )
 _LIBRARY = "".join((_FOLDER / "lib" / f"{name}.lua").read_text() for name in _LIBRARY_IN_ORDER)

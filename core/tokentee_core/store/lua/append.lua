@@ -18,12 +18,20 @@ elseif stored == '0' then
   ensure_lease(worker)
 end
 
+-- Redis keeps a hash of up to 512 short fields as a list, which every look-up walks. One long field ends that for good.
+local function look_up(hash, ids)
+  if #ids > 16 then
+    call('HSET', hash, '', string.rep(' ', 256))
+    call('HDEL', hash, '')
+  end
+  return ids[1] and call('HMGET', hash, unpack(ids))
+end
+
 local reply, ids = {'ok'}, {}
 for i = 4, #ARGV, 5 do
-  ids[#ids + 1] = ARGV[i]
+  ids[#ids + 1] = ARGV[i] ~= ids[#ids] and ARGV[i] or nil
 end
-local fences = ids[1] and call('HMGET', P .. 'owned:' .. worker, unpack(ids))
-local routes = ids[1] and call('HMGET', P .. 'routes', unpack(ids))
+local fences, routes = look_up(P .. 'owned:' .. worker, ids), look_up(P .. 'routes', ids)
 -- Nothing after this can end the script, so a batch that counts as stored has been worked through.
 call('HSET', P .. 'batches', worker, batch)
 
@@ -44,15 +52,13 @@ local function end_task(id, body, joins)
   local task, opening = load_task(id), body
   if joins then
     local start = fragments_start(id)
-    opening = call('GETRANGE', P .. 'text:' .. id, start, start + 100)
+    opening = range_of(text_key(id), start, start + 100)
   end
   finish(task or error('its hash is gone', 0), string.match(opening, '"status":"(%a+)"'), body, joins)
 end
 
 local function store(id, route, head, body, joins)
-  if string.sub(head, 1, 1) == 'R' then
-    write_reply(id, route, head, body)
-  elseif head == 'p' then
+  if head == 'p' then
     call('HSET', P .. 'task:' .. id, 'providerData', body)
   elseif head == 'u' then
     store_report(id, body)
@@ -67,18 +73,19 @@ local function store(id, route, head, body, joins)
   end
 end
 
-local broken = {}
-for n = 1, #ids do
-  local i = n * 5
+local WRITERS = {d = write, r = write, R = write_reply}
+local broken, n = {}, 1
+for i = 5, #ARGV, 5 do
+  n = ARGV[i - 1] == ids[n] and n or n + 1
   local id, fence, head, body = ids[n], ARGV[i], ARGV[i + 1], ARGV[i + 2]
-  local owns = fences[n] == fence and not broken[id]
+  local owns, letter = fences[n] == fence and not broken[id], string.sub(head, 1, 1)
   if is_repeat then
     reply[#reply + 1] = not owns and fence or nil
-  elseif head ~= 'd' and string.sub(head, 1, 1) == 's' then
+  elseif letter == 's' then
     guard(id, store_stop_call, id, fence, string.sub(head, 2), body, owns)
   elseif not owns then
     reply[#reply + 1] = fence
-  elseif not guard(id, head == 'd' and write or store, id, routes[n], head, body, ARGV[i + 3] == '1') then
+  elseif not guard(id, WRITERS[letter] or store, id, routes[n], head, body, ARGV[i + 3] == '1') then
     broken[id], reply[#reply + 1] = true, fence
     call('HDEL', P .. 'owned:' .. worker, id)
   end

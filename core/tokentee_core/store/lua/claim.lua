@@ -31,7 +31,7 @@ local function leaves_to_idler(task)
 end
 
 local function take(task, restart)
-  local size = job_size(task.id)
+  local size = length_of(job_key(task.id))
   if task.ended then
     return nil
   elseif size == 0 then -- Redis has evicted it, under a memory policy that we warn of.

@@ -21,7 +21,7 @@ return with_task(ARGV[2], function(task)
   run_even_if_full()
   local was_unfinished = not task.ended
   local ending = was_unfinished and cancel(task) or {}
-  call('UNLINK', task.key, P .. 'log:' .. task.id, P .. 'text:' .. task.id, P .. 'reply:' .. task.id,
+  call('UNLINK', task.key, P .. 'log:' .. task.id, text_key(task.id), P .. 'reply:' .. task.id,
     P .. 'tail:' .. task.id)
   refund(task)
   call('LREM', P .. 'recent:' .. task.tenant, 0, task.id)

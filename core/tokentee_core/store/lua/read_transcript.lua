@@ -6,4 +6,4 @@ local id, last = ARGV[1], ARGV[2]
 if call('HGET', P .. 'task:' .. id, 'ended') ~= last and #call('XRANGE', P .. 'log:' .. id, last, last) == 0 then
   return nil
 end
-return call('GETRANGE', P .. 'text:' .. id, ARGV[3], ARGV[4])
+return range_of(text_key(id), tonumber(ARGV[3]), tonumber(ARGV[4]))

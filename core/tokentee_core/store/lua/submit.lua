@@ -75,7 +75,7 @@ if earlier and earlier.id == task.id then
 elseif earlier then
   return decline(earlier.digest == task.digest and 'exists' or 'conflict', earlier)
 end
-local refusal = exceeded_limit() or job_size(task.id) ~= job_length and 'job_lost'
+local refusal = exceeded_limit() or length_of(job_key(task.id)) ~= job_length and 'job_lost'
 if refusal then
   return decline(refusal)
 end

@@ -13,7 +13,7 @@ class Sse(OutputFormat):
     preamble = b"\n"
 
     def encode(self, tag: Tag, event_id: bytes, head: bytes, body: bytes) -> bytes:
-        return b"id: %b\ndata: %b\n\n" % (event_id, as_object(head, body, tag.fields))
+        return as_object(head, body, b"id: %b\ndata: {%b" % (event_id, tag.fields), b"\n\n")
 
     def cut_off(self) -> bytes:
         """Spreads out the EventSources that are about to reconnect."""
@@ -30,7 +30,7 @@ class Ndjson(OutputFormat):
     heartbeat = b'{"type":"ping"}\n'
 
     def encode(self, tag: Tag, event_id: bytes, head: bytes, body: bytes) -> bytes:
-        return as_object(head, body, b'"id":"%b",%b' % (event_id, tag.fields)) + b"\n"
+        return as_object(head, body, b'{"id":"%b",%b' % (event_id, tag.fields), b"\n")
 
     def copy(self) -> Self:
         return type(self)()

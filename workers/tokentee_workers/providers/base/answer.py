@@ -127,11 +127,24 @@ class Answer:
             self.runs[key] = run
             self.events.append(run)
 
-    def join_deltas(self) -> None:
+    def join_pieces(self) -> None:
         """Under load a read holds several tokens, and storing one event costs much less than storing each."""
         texts = [event.text for event in self.events if type(event) is Delta]
         if len(texts) == len(self.events):
             self.events = [Delta("".join(texts))]
+        elif not texts:
+            self._join_pieces_of_calls()
+
+    def _join_pieces_of_calls(self) -> None:
+        """Calls that take turns would otherwise store their ids and names again with every piece."""
+        by_index: dict[int, list[ToolCallPiece]] = {}
+        for event in self.events:
+            if type(event) is not ToolCallPiece:
+                return
+            by_index.setdefault(event.index, []).append(event)
+        self.events = [
+            replace(pieces[-1], arguments="".join(piece.arguments for piece in pieces)) for pieces in by_index.values()
+        ]
 
     def snapshot(self) -> Snapshot:
         message = Message(keeps_all=True)

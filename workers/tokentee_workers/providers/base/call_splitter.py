@@ -1,5 +1,7 @@
 """Tells apart the pieces of several tool calls. Servers leave out indexes and ids, or repeat them."""
 
+import weakref
+
 from msgspec import Struct
 
 from tokentee.events import ToolCallPiece
@@ -23,7 +25,8 @@ class CallSplitter:
     """It goes on from the calls that the answer has, whose keys must count from 0."""
 
     def __init__(self, answer: Answer) -> None:
-        self._answer = answer
+        # The answer holds this object, and a cycle would keep the whole attempt until a full collection.
+        self._answer: Answer = weakref.proxy(answer)
         self._latest: dict[int | str | None, _Call] = {}
         """The latest call with each index and with each id. None has the latest of all."""
         for known in answer.calls.values():

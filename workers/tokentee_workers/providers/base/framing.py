@@ -1,14 +1,12 @@
 """Cuts a reply into payloads, and repairs the JSON that servers send although it is not valid."""
 
 import json
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from tokentee.sse import EventTooLarge, LineParser, SseEvent, SseParser
 
-Splitter = Callable[[bytes], list[SseEvent]]
 BLANK = b"\xef\xbb\xbf \t\r\n"
 
 
@@ -31,14 +29,7 @@ class Leftover:
                 raise EventTooLarge("a reply that is not a stream is too long")
 
 
-def splitter(first: bytes, json_lines: bool, limit: int, leftover: Leftover) -> Splitter:
-    """Goes by the reply's first byte, because proxies and small servers mislabel streams."""
-    if json_lines and first in b'{["-0123456789':
-        return _JsonLines(limit, leftover).feed
-    return SseParser(limit, leftover.add).feed
-
-
-class _JsonLines:
+class JsonLines:
     __slots__ = ("_leftover", "_lines")
 
     def __init__(self, limit: int, leftover: Leftover) -> None:
@@ -53,6 +44,18 @@ class _JsonLines:
             elif line:
                 events.append(("message", line, ""))
         return events
+
+
+def splitter(first: bytes, json_lines: bool, limit: int, leftover: Leftover) -> SseParser | JsonLines:
+    """Goes by the reply's first byte, because proxies and small servers mislabel streams."""
+    if json_lines and first in b'{["-0123456789':
+        return JsonLines(limit, leftover)
+    return SseParser(limit, leftover.add)
+
+
+def as_json_array(events: bytes) -> bytes:
+    """Joins SSE events that are one line of data each. Any other field or a comment makes it invalid JSON."""
+    return b"[%b]" % events[6:].replace(b"\n\ndata: ", b",")
 
 
 class JsonRepairer:

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from tokentee.events import Done
-from tokentee.sse import EventTooLarge
+from tokentee.sse import EventTooLarge, SseParser
 from tokentee_core.announcement import ChatTemplate
 from tokentee_core.config.upstream import SEGMENT, Upstream
 from tokentee_core.passthrough import Call, Dialect, Route
@@ -18,7 +18,7 @@ from tokentee_core.store.records import About
 from tokentee_workers.failure import Failure, cut_short, from_stream, html_page, malformed
 from tokentee_workers.providers.base.answer import Answer, AnswerListener
 from tokentee_workers.providers.base.ending import Cause, judge
-from tokentee_workers.providers.base.framing import BLANK, JsonRepairer, Leftover, Splitter, splitter
+from tokentee_workers.providers.base.framing import BLANK, JsonLines, JsonRepairer, Leftover, splitter
 
 # Walking over JSON of another shape raises one of these.
 _WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
@@ -129,7 +129,7 @@ class Provider(Answer, ABC):
         self.has_reply = False
         """The upstream has answered with a 2xx."""
         self._limit = max_event_bytes
-        self._split: Splitter | None = None
+        self._parser: SseParser | JsonLines | None = None
         self._leftover = Leftover(max_event_bytes)
         self._repairer: JsonRepairer | None = None
         self._at_end = self._truncated = False
@@ -147,6 +147,10 @@ class Provider(Answer, ABC):
         """A quicker way through the events that hold only text. Returns False to leave the event to `read`."""
         self._read_json(name, piece)
         return True
+
+    def read_at_once(self, events: bytes) -> bool:
+        """A quicker way still, for whole SSE events that all hold only text. Returns False if it has read none."""
+        return False
 
     @abstractmethod
     def read(self, name: str, payload: Any) -> None:
@@ -182,14 +186,22 @@ class Provider(Answer, ABC):
 
     def feed(self, data: bytes) -> bool:
         """Returns whether the reply is finished. Raises nothing but Failure."""
-        split, decode = self._split, self.piece_decoder.decode
         self._bytes_read += len(data)
-        if split is None:
+        if (parser := self._parser) is None:
             if not (data := data.lstrip(BLANK)):
                 return False
-            split = self._split = splitter(data[:1], self.json_lines, self._limit, self._leftover)
+            parser = self._parser = splitter(data[:1], self.json_lines, self._limit, self._leftover)
+        elif (
+            type(parser) is SseParser
+            and data.endswith(b"}\n\n")
+            and len(data) < self._limit
+            and parser.is_between_events()
+            and self.read_at_once(data)
+        ):
+            return False
+        decode = self.piece_decoder.decode
         try:
-            for name, text, _ in split(data):
+            for name, text, _ in parser.feed(data):
                 if name in self.text_events:
                     self._read_text_event(name, text)
                 else:
@@ -209,7 +221,7 @@ class Provider(Answer, ABC):
         if self.summary_is_stale:
             self._update_summary_if_cheap()
         if len(self.events) > 1:
-            self.join_deltas()
+            self.join_pieces()
         return self.finished
 
     def _update_summary_if_cheap(self) -> None:

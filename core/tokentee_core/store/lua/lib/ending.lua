@@ -67,8 +67,8 @@ local function start_retention(task)
   call('PEXPIRE', task.key, task.keep)
   call('PEXPIRE', P .. 'log:' .. task.id, task.keepLog)
   -- APPEND leaves spare room, which a rewrite gives back. For a long transcript that would take too long.
-  local text = P .. 'text:' .. task.id
-  if call('STRLEN', text) < 131072 then
+  local text = text_key(task.id)
+  if length_of(text) < 131072 then
     call('SET', text, call('GET', text))
   end
   call('PEXPIRE', text, task.keep)

@@ -6,11 +6,11 @@ local BROKEN = 'Redis could not store this task. The log has the cause. Submit i
 local function remove_unusable_keys(id)
   for name, expected in pairs(TYPES) do
     local found = call('TYPE', P .. name .. ':' .. id).ok
-    if found ~= expected and found ~= 'none' then
+    if found ~= expected and found ~= 'none' and not (name == 'text' and is_in_parts(text_key(id))) then
       call('UNLINK', P .. name .. ':' .. id)
     end
   end
-  if call('EXISTS', P .. 'text:' .. id) == 0 then -- The log's entries point into the transcript.
+  if call('EXISTS', text_key(id)) == 0 then -- The log's entries point into the transcript.
     call('UNLINK', P .. 'log:' .. id)
   end
 end

@@ -15,12 +15,12 @@ end
 
 -- Returns the transcript's length.
 local function extend_transcript(task_id, id, head, body, joins)
-  local text, addition, previous = P .. 'text:' .. task_id, body, nil
+  local text, addition, previous = text_key(task_id), body, nil
   if not joins then
-    previous = entry_at(task_id, '+') or call('STRLEN', text) > 0 and int(id - 1)
+    previous = entry_at(task_id, '+') or call('EXISTS', text) == 1 and int(id - 1)
     addition = (previous and '\t' .. previous .. '\n' or '') .. head .. '\t' .. body
   end
-  local size = call('APPEND', text, addition)
+  local size = append_to(text, addition)
   if size == #addition and (joins or previous) then
     call('UNLINK', text, P .. 'log:' .. task_id)
     error('its transcript is gone', 0)
@@ -52,7 +52,7 @@ end
 
 -- Gateways are told to read the event from the transcript, so that it does not hold up their other notices.
 local function write_last_fragment(task_id, route, head, body)
-  call('SETRANGE', P .. 'text:' .. task_id, fragments_start(task_id), head)
+  set_byte(text_key(task_id), fragments_start(task_id), head)
   local id = write(task_id, false, head, body, true)
   if route then
     notify_watchers(route, task_id, id, 'x', '')

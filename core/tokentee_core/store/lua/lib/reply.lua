@@ -3,7 +3,9 @@
 local time_as_id = int(micros)
 
 local function notify_readers(route, task_id, head, body)
-  for _, words in ipairs(route and parse_route(route).readers or {}) do
+  local readers = route and parse_route(route).readers
+  for i = 1, readers and #readers or 0 do
+    local words = readers[i]
     local n = #words
     words[n + 1], words[n + 2], words[n + 3], words[n + 4], words[n + 5] = '', 'R' .. task_id, time_as_id, head, body
   end
@@ -11,7 +13,8 @@ end
 
 -- `head` is a letter and a position. codec.py lists the letters.
 local function write_reply(id, route, head, body)
-  local kind, key = string.sub(head, 2, 2), P .. 'task:' .. id
+  local kind = string.sub(head, 2, 2)
+  local key = kind ~= 'b' and P .. 'task:' .. id
   if kind == 'b' then
     call('APPEND', P .. 'tail:' .. id, body)
     -- A tab would end the notice's word, so readers fetch such bytes.

@@ -3,7 +3,7 @@ local inline_room = 0 -- How many more bytes of transcripts the script may put i
 
 -- The bytes that reading a whole task brings.
 local function size_of(id)
-  return call('STRLEN', P .. 'text:' .. id) + call('HSTRLEN', P .. 'task:' .. id, 'providerData')
+  return length_of(text_key(id)) + call('HSTRLEN', P .. 'task:' .. id, 'providerData')
 end
 
 local function holds(task, id)
@@ -16,7 +16,7 @@ local function slice_of(task, after, upto, whole)
   local ended = task.ended and (upto == '+' or tonumber(task.ended) <= tonumber(upto)) and task.ended
   local logged, start, head = last and 1 or 0, 0, ''
   if ended and not last then
-    last, stop = ended, call('STRLEN', P .. 'text:' .. task.id)
+    last, stop = ended, length_of(text_key(task.id))
   elseif not last then
     return nil
   elseif after ~= '0' and not whole then
@@ -25,7 +25,7 @@ local function slice_of(task, after, upto, whole)
   end
   local is_missing = not ended or tonumber(ended) > tonumber(after)
   local length = is_missing and math.min(stop - start, inline_room) or 0
-  local first = length > 0 and call('GETRANGE', P .. 'text:' .. task.id, start, start + length - 1) or ''
+  local first = length > 0 and range_of(text_key(task.id), start, start + length - 1) or ''
   inline_room = inline_room - length
   return {task.id, task.about, task.created, ended or '0', last, logged, head, start, stop, first}
 end

@@ -42,7 +42,7 @@ end
 
 -- Replaces the charge for the request with one for the answer.
 local function charge_for_answer(task)
-  local text, entries = call('STRLEN', P .. 'text:' .. task.id), call('XLEN', P .. 'log:' .. task.id)
+  local text, entries = length_of(text_key(task.id)), call('XLEN', P .. 'log:' .. task.id)
   local log = entries * LOG_ENTRY_OVERHEAD + math.min(text, entries * LONGEST_LOGGED_BODY)
   local kept = text + TASK_OVERHEAD + (task.caller and reply_size(task.id) or 0)
   local charges = charge(task, kept, tonumber(task.keep)) .. charge(task, log, tonumber(task.keepLog))

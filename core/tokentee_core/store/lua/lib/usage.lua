@@ -16,7 +16,7 @@ end
 
 local function output_after(id, event_id)
   local _, open_head, size = entry_at(id, event_id)
-  local rest, pieces = size and call('GETRANGE', P .. 'text:' .. id, size, size + LONGEST_UNREPORTED), {}
+  local rest, pieces = size and range_of(text_key(id), size, size + LONGEST_UNREPORTED), {}
   for head, body in string.gmatch(rest and '\n' .. open_head .. '\t' .. rest or '', '\n(.)[^\t]*\t([^\t]*)') do
     pieces[#pieces + 1] = (head == 'd' or head == 'r' or head == 't') and body or nil
   end
