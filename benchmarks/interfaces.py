@@ -12,7 +12,7 @@ from benchmarks.model import TOKENS, at_once, play
 from benchmarks.report import Step
 from benchmarks.stopwatch import Stopwatch, row
 from benchmarks.systems import Tokentee, TokenteeOnCluster, TokenteeOnSlowLine, TokenteeWithBacklog
-from benchmarks.viewer import SSE, WrongAnswer
+from benchmarks.viewer import SSE, Viewer, WrongAnswer
 from tests.support.api import Api
 from tests.support.processes import TOKENTEE, Process, free_port, until
 
@@ -81,6 +81,24 @@ async def long_answer(system, timed, size):
             task = await system.api.get(answer.task)
             times.append(time.monotonic() - began)
             expect_text(task, size)
+
+
+async def pass_through(system, timed, size):
+    """A stock client's call: the first token of 100 answers, then one answer as fast as the system takes it."""
+
+    async def call(answer):
+        request = answer.request(size // 10) | {"stream": True}
+        return await Viewer(answer, key=system.key).open(system.port, "/v1/chat/completions", request)
+
+    async with timed("pass-through, first token", f"{size // 10_000:,} KB") as times:
+        for _ in range(100):
+            answer, began = system.model.answer(lambda answer: answer.send()), time.monotonic()
+            viewer = await call(answer)
+            await viewer.has(1)
+            times.append(time.monotonic() - began)
+            await finish([answer], [viewer])
+    async with timed("pass-through, live", f"{size:,} tokens"):
+        await (await call(system.model.answer(at_once(size)))).complete()
 
 
 async def channel(system, timed, size):
@@ -169,6 +187,7 @@ CASES = {
     "first-token": (Tokentee, first_token, [10_000, 100_000]),
     "cancel": (Tokentee, cancel, [20, 200]),
     "long-answer": (Tokentee, long_answer, [10_000, 100_000]),
+    "pass-through": (Tokentee, pass_through, [10_000, 100_000]),
     "channel": (Tokentee, channel, [100, 1000]),
     "burst": (Tokentee, burst, [500, 5000]),
     "reconnect": (Tokentee, reconnect, [500, 5000]),

@@ -25,6 +25,7 @@ from tests.unit.writing import claim
 from tokentee.message import Message
 from tokentee_core.config.upstream import Upstream
 from tokentee_workers.providers import providers
+from tokentee_workers.providers.base.look_up import LookUp
 from tokentee_workers.writing.write_buffer import WriteBuffer
 
 every_kind = pytest.mark.parametrize("kind", SAMPLES)
@@ -317,6 +318,32 @@ def test_calls_that_take_turns_in_one_read_give_one_event_each():
     pieces = [{"index": n % 2, "id": f"id-{n % 2}", "function": {"arguments": str(n)}} for n in range(6)]
     provider.feed(sse(*(chat(tool_calls=[piece]) for piece in pieces)))
     assert [(event.call_id, event.arguments) for event in provider.events] == [("id-0", "024"), ("id-1", "135")]
+
+
+@given(st.lists(st.sampled_from(["text", "text", "reasoning", "other", "comment", "empty"]), max_size=6))
+def test_events_that_are_read_at_once_give_what_they_give_one_by_one(kinds):
+    other_choice = {"choices": [{"index": 1, "delta": {"content": "no"}}]}
+    events = {
+        "text": sse(chat(content="a\n\ndata: é")),
+        "reasoning": sse(chat(reasoning="r", content="b")),
+        "other": sse(other_choice),
+        "comment": b": ping\n" + sse(chat(content="c")),
+        "empty": sse(chat(content="")),
+    }
+    first, middle, last = sse(chat(content="Hi")), b"".join(events[kind] for kind in kinds), sse(chat("stop"))
+    assert read("openai", first, middle, last) == read("openai", *(bytes([byte]) for byte in first + middle + last))
+
+
+@pytest.mark.parametrize(
+    ("usage", "expected"),
+    [({"prompt_tokens": 7, "total_tokens": 7}, (7, 0)), ({"input_tokens": 7, "output_tokens": 3}, (7, 3))],
+)
+def test_a_look_up_is_billed_by_the_end_of_its_reply(usage, expected):
+    look_up = LookUp(Upstream(), 1 << 20, Listener())
+    for piece in cut_up(json.dumps({"data": [0.5] * 5000, "usage": usage}).encode(), random.Random(1), 50):
+        look_up.feed(piece)
+    look_up.end(orderly=True)
+    assert (look_up.usage.input_tokens, look_up.usage.output_tokens) == expected
 
 
 def test_snapshots_cost_no_fold_from_the_start(monkeypatch):

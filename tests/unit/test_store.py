@@ -11,7 +11,7 @@ from tokentee.errors import ApiError
 from tokentee.events import Data, Delta, Done, Reasoning, ToolCall, ToolCallPiece
 from tokentee_core.config.settings import Settings
 from tokentee_core.store import tasks, work
-from tokentee_core.store.codec import Batch, WritesLost
+from tokentee_core.store.codec.appending import Batch, WritesLost
 from tokentee_core.store.connection.scripts import SOURCES
 from tokentee_core.store.membership import Store
 from tokentee_core.store.partition import Partition

@@ -7,7 +7,7 @@ from tests.unit.writing import claim, writes_in
 from tokentee.events import Data, Delta, Done, Queued, Reasoning, Snapshot, Text, ToolCallPiece
 from tokentee.message import Message
 from tokentee_core.entries import unpack
-from tokentee_core.store.codec import Batch
+from tokentee_core.store.codec.appending import Batch
 from tokentee_core.store.records import StopCall
 from tokentee_workers.writing.write_buffer import FULL, LONGEST_RECORD, WriteBuffer
 

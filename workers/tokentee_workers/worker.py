@@ -13,7 +13,7 @@ from tokentee_core.concurrency import Background, run_unless_died
 from tokentee_core.config.settings import Settings
 from tokentee_core.errors import SettingsError
 from tokentee_core.open_files import most_connections
-from tokentee_core.store.codec import Notice, orders_in
+from tokentee_core.store.codec.notices import Notice, orders_in
 from tokentee_core.store.membership import Store
 from tokentee_core.store.partition import Partition
 from tokentee_core.store.records import Claim

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from tokentee_core.store import codec
+from tokentee_core.store.codec import reading
 from tokentee_core.store.membership import Store
 from tokentee_core.store.partition import BULK_BYTES, SMALL_BYTES, Partition
 from tokentee_core.store.records import CatchUp, Slice, SliceQuery, Survey
@@ -13,7 +13,7 @@ async def catch_up(store: Store, tenant: str, topic: str, after: int, upto: int 
     """Returns None for a task that does not exist. lua/catch_up.lua explains the arguments."""
     partition = store.partition_of(topic)
     if is_task(topic):
-        return await partition.run(codec.catch_up(tenant, topic, store.member, after, upto, whole, SMALL_BYTES))
+        return await partition.run(reading.catch_up(tenant, topic, store.member, after, upto, whole, SMALL_BYTES))
     # Every event after the survey's start comes as a notice, since the watch is complete by then.
     await _change_watch(partition, topic, starts=True)
     found = await _survey(partition, topic, after, upto, after or upto, with_latest=not after)
@@ -34,16 +34,16 @@ async def unwatch(store: Store, topic: str) -> None:
 
 async def _change_watch(partition: Partition, topic: str, *, starts: bool) -> None:
     cursor = b""
-    while cursor := await partition.run(codec.watch(partition.member, topic, starts, cursor)):
+    while cursor := await partition.run(reading.watch(partition.member, topic, starts, cursor)):
         pass
 
 
 async def _survey(
     partition: Partition, topic: str, after: int, upto: int | None, since: int | None, *, with_latest: bool
 ) -> Survey:
-    found = await partition.run(codec.survey(topic, after, upto, since, with_latest, b""))
+    found = await partition.run(reading.survey(topic, after, upto, since, with_latest, b""))
     while found.cursor:
-        page = await partition.run(codec.survey(topic, after, found.upto, found.since, False, found.cursor))
+        page = await partition.run(reading.survey(topic, after, found.upto, found.since, False, found.cursor))
         found = page._replace(
             holds_after=found.holds_after or page.holds_after,
             last=max(found.last, page.last),
@@ -62,4 +62,4 @@ async def slices_of(partition: Partition, missing: CatchUp) -> AsyncIterator[Sli
             yield part
         if query is None:
             return
-        page, query = await partition.run_bulk(codec.read_slices(query, BULK_BYTES))
+        page, query = await partition.run_bulk(reading.read_slices(query, BULK_BYTES))

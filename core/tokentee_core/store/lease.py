@@ -5,7 +5,9 @@ import time
 from prometheus_client import Counter
 
 from tokentee_core.config.settings import Settings
-from tokentee_core.store import codec
+from tokentee_core.store.codec import leasing
+from tokentee_core.store.codec.leasing import Deadlines
+from tokentee_core.store.codec.script import ScriptCall
 from tokentee_core.store.partition import Partition
 
 TAKEOVERS = Counter("tokentee_takeovers", "Tasks taken from a lost worker")
@@ -15,18 +17,18 @@ CANCELS = Counter("tokentee_cancels", "Tasks cancelled", ["cause"])
 class Lease:
     """`announce` is given by a worker, and not by a gateway."""
 
-    def __init__(self, partition: Partition, settings: Settings, announce: codec.ScriptCall[list[str]] | None) -> None:
+    def __init__(self, partition: Partition, settings: Settings, announce: ScriptCall[list[str]] | None) -> None:
         self.contested: list[str] = []
         """The upstreams whose name leads elsewhere on another worker. This worker stands by while there are any."""
         self._partition = partition
         self._length = settings.lease
         self._announce = announce
         self._sweeps = {
-            codec.Deadlines.LEASES: (codec.expire_leases(settings, by_worker=bool(announce)), TAKEOVERS),
-            codec.Deadlines.QUEUED: (codec.expire_queued(settings), None),
-            codec.Deadlines.UNWATCHED: (codec.cancel_unwatched(settings), CANCELS.labels("unwatched")),
+            Deadlines.LEASES: (leasing.expire_leases(settings, by_worker=bool(announce)), TAKEOVERS),
+            Deadlines.QUEUED: (leasing.expire_queued(settings), None),
+            Deadlines.UNWATCHED: (leasing.cancel_unwatched(settings), CANCELS.labels("unwatched")),
         }
-        self._renew = codec.renew_lease(partition.member, settings)
+        self._renew = leasing.renew_lease(partition.member, settings)
         self._renewed_at = self._sweeps_from = 0.0
 
     async def renew(self) -> bool:
@@ -44,7 +46,7 @@ class Lease:
             return False
         return any([await self._sweep(deadlines) for deadlines in renewal.overdue])
 
-    async def _sweep(self, deadlines: codec.Deadlines) -> bool:
+    async def _sweep(self, deadlines: Deadlines) -> bool:
         call, counter = self._sweeps[deadlines]
         swept = await self._partition.run_for_lease(call)
         if counter:

@@ -10,7 +10,7 @@ from tokentee_core.announcement import Announcement
 from tokentee_core.concurrency import Background, wait_for_event
 from tokentee_core.config.settings import Settings
 from tokentee_core.errors import SettingsError, Unavailable
-from tokentee_core.store import codec
+from tokentee_core.store.codec import leasing
 from tokentee_core.store.connection.link import describe
 from tokentee_core.store.connection.topology import FAULTS, Topology
 from tokentee_core.store.lease import Lease
@@ -46,7 +46,7 @@ class Store:
         self._role = role
         self._announce = None
         if upstreams:
-            self._announce = codec.announce(self.member, settings.worker_concurrency, upstreams, [*settings.webhooks])
+            self._announce = leasing.announce(self.member, settings.worker_concurrency, upstreams, [*settings.webhooks])
         self._topology = Topology(settings.redis_url)
         self._was_ready = asyncio.Event()
         self._partitions: list[Partition] = []
@@ -172,7 +172,7 @@ class Store:
 
     async def _leave(self, partition: Partition) -> None:
         with suppress(Unavailable):
-            while await partition.run(codec.leave(self.member)):
+            while await partition.run(leasing.leave(self.member)):
                 pass
 
 

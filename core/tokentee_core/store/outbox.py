@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable
 
 from tokentee_core.errors import Unavailable
-from tokentee_core.store import codec
+from tokentee_core.store.codec import dispatching
 from tokentee_core.store.membership import Store
 from tokentee_core.store.partition import Partition
 from tokentee_core.store.records import OutboxItem
@@ -13,11 +13,11 @@ from tokentee_core.store.records import OutboxItem
 async def take(
     partition: Partition, destinations: Iterable[str], most_each: int, hidden_for: float
 ) -> list[OutboxItem]:
-    return await partition.run(codec.take_outbox(most_each, hidden_for, destinations))
+    return await partition.run(dispatching.take_outbox(most_each, hidden_for, destinations))
 
 
 async def settle(partition: Partition, item: OutboxItem, retry_after: float | None) -> None:
-    await partition.run(codec.settle_outbox(item, retry_after))
+    await partition.run(dispatching.settle_outbox(item, retry_after))
 
 
 async def keep_expecting_webhooks(store: Store) -> None:
@@ -25,7 +25,7 @@ async def keep_expecting_webhooks(store: Store) -> None:
     while True:
         try:
             for partition in store.partitions:
-                await partition.run(codec.expect_webhooks(store.settings.webhooks))
+                await partition.run(dispatching.expect_webhooks(store.settings.webhooks))
         except Unavailable:
             await asyncio.sleep(0.5)
         else:

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tokentee_core.store import codec
+from tokentee_core.store.codec import reading
 from tokentee_core.store.membership import Store
 from tokentee_core.store.records import Overview, Queue, Upstreams
 
@@ -11,7 +11,7 @@ MOST_LATEST = 50
 
 async def overview(store: Store, tenant: str = "") -> Overview:
     """With no tenant, it has the queues of all tenants and no tasks."""
-    parts = await asyncio.gather(*(partition.run(codec.overview(tenant)) for partition in store.partitions))
+    parts = await asyncio.gather(*(partition.run(reading.overview(tenant)) for partition in store.partitions))
     queues: dict[str, Queue] = {}
     for name, queue in (item for part in parts for item in part.queues.items()):
         so_far = queues.get(name, Queue(0, 0))
@@ -24,4 +24,4 @@ async def overview(store: Store, tenant: str = "") -> Overview:
 async def announced_upstreams(store: Store) -> Upstreams:
     """Every partition knows them, so any one that answers will do."""
     partition = min(store.partitions, key=lambda partition: partition.fault is not None)
-    return await partition.run(codec.list_upstreams())
+    return await partition.run(reading.list_upstreams())

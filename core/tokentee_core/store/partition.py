@@ -10,7 +10,9 @@ from typing import Any, Protocol, TypeVar
 
 from redis.crc import key_slot
 
-from tokentee_core.store import codec
+from tokentee_core.store.codec import submitting
+from tokentee_core.store.codec.notices import Notice
+from tokentee_core.store.codec.script import ScriptCall
 from tokentee_core.store.connection.link import Command, CommandLink, Refused, Subscription
 from tokentee_core.store.connection.scripts import DIGESTS
 from tokentee_core.store.connection.topology import Topology
@@ -35,7 +37,7 @@ UNSUBMITTED_JOB_STAYS = 60
 
 
 class Listener(Protocol):
-    def on_notice(self, partition: "Partition", notice: codec.Notice) -> None: ...
+    def on_notice(self, partition: "Partition", notice: Notice) -> None: ...
 
     def resync(self, partition: "Partition") -> None:
         """Reads its state from Redis again, because notices or writes may have been lost."""
@@ -70,18 +72,18 @@ class Partition:
         self.subscription = Subscription(topology, self.slot, self._prefix + member, on_notice, resync)
         self.links = (self.commands, self._bulk, self._lease, self.subscription)
 
-    async def run(self, call: codec.ScriptCall[T]) -> T:
+    async def run(self, call: ScriptCall[T]) -> T:
         return await self._run(self.commands, call)
 
-    async def run_bulk(self, call: codec.ScriptCall[T]) -> T:
+    async def run_bulk(self, call: ScriptCall[T]) -> T:
         """Runs a script that takes or returns up to BULK_BYTES."""
         async with self._bulk_turns:
             return await self._run(self._bulk, call)
 
-    async def run_for_lease(self, call: codec.ScriptCall[T]) -> T:
+    async def run_for_lease(self, call: ScriptCall[T]) -> T:
         return await self._run(self._lease, call)
 
-    async def _run(self, link: CommandLink, call: codec.ScriptCall[T], first: Command = ()) -> T:
+    async def _run(self, link: CommandLink, call: ScriptCall[T], first: Command = ()) -> T:
         script = "EVALSHA", DIGESTS[call.script], *self._keys, *call.arguments
         faults, billed, result = await self._call(link, *((first, script) if first else (script,)))
         for tenant, upstream, total, output in billed:
@@ -98,12 +100,12 @@ class Partition:
             self._on_refused(refusal.message)
             raise
 
-    async def run_with_job(self, tenant: str, task_id: str, job: bytes, call: codec.ScriptCall[T]) -> T:
+    async def run_with_job(self, tenant: str, task_id: str, job: bytes, call: ScriptCall[T]) -> T:
         """Stores the job first, which a full Redis refuses."""
         is_small, as_list = len(job) <= SMALL_BYTES, len(job) > LONGEST_STRING_JOB
         for start in () if is_small else range(0, len(job), BULK_BYTES):
             part = job[start : start + BULK_BYTES]
-            await self.run_bulk(codec.append_job(task_id, start, part, UNSUBMITTED_JOB_STAYS, as_list))
+            await self.run_bulk(submitting.append_job(task_id, start, part, UNSUBMITTED_JOB_STAYS, as_list))
         store_job = ("SET", self._job_key(task_id), job, "NX", "EX", UNSUBMITTED_JOB_STAYS) if is_small else ()
         async with self._submit_turns[tenant]:
             return await self._run(self.commands, call, store_job)
@@ -113,7 +115,7 @@ class Partition:
         if size <= SMALL_BYTES:
             return await self._call(self.commands, ("GET", self._job_key(task_id))) or b""
         numbers = range(math.ceil(size / BULK_BYTES))
-        return b"".join([await self.run_bulk(codec.read_job(task_id, number, BULK_BYTES)) for number in numbers])
+        return b"".join([await self.run_bulk(submitting.read_job(task_id, number, BULK_BYTES)) for number in numbers])
 
     def _job_key(self, task_id: str) -> str:
         return f"{self._prefix}job:{task_id}"

@@ -1,4 +1,4 @@
-"""The values that the store takes and gives. codec.py turns them into what the scripts read, and back."""
+"""The values that the store takes and gives. codec/ turns them into what the scripts read, and back."""
 
 from enum import Enum
 from typing import Any, NamedTuple

@@ -7,7 +7,8 @@ import msgspec
 from tokentee.errors import ApiError
 from tokentee_core.concurrency import yield_after_bulk
 from tokentee_core.errors import task_not_found
-from tokentee_core.store import codec
+from tokentee_core.store.codec import reading, submitting
+from tokentee_core.store.codec.submitting import Placement
 from tokentee_core.store.lease import CANCELS
 from tokentee_core.store.membership import Store
 from tokentee_core.store.records import About, LatestTask, Receipt, SizedTask, Submission, SubmitOutcome
@@ -67,10 +68,10 @@ async def submit(store: Store, new: Submission) -> Receipt:
         topics["bubble"] = topic_of(new.tenant, new.channel, task_id)
     about = About(new.msg_id or task_id, new.step, new.channel, new.upstream)
     digest = await _digest(new) if new.msg_id else None
-    job = codec.encode_job(new, about)
+    job = submitting.encode_job(new, about)
     await yield_after_bulk(len(job))
-    partition, placement = store.partition_of(task_id), codec.Placement(task_id, about, topics, digest, len(job))
-    call = codec.submit(new, placement, store.settings, store.bytes_per_tenant)
+    partition, placement = store.partition_of(task_id), Placement(task_id, about, topics, digest, len(job))
+    call = submitting.submit(new, placement, store.settings, store.bytes_per_tenant)
     receipt = await partition.run_with_job(new.tenant, task_id, job, call)
     if refusal := _refusal(receipt.outcome):
         raise refusal
@@ -78,11 +79,11 @@ async def submit(store: Store, new: Submission) -> Receipt:
 
 
 async def cancel(store: Store, tenant: str, task_id: str) -> None:
-    _count_cancel(await store.partition_of(task_id).run(codec.cancel(tenant, task_id)))
+    _count_cancel(await store.partition_of(task_id).run(submitting.cancel(tenant, task_id)))
 
 
 async def erase(store: Store, tenant: str, task_id: str) -> None:
-    _count_cancel(await store.partition_of(task_id).run(codec.erase(tenant, task_id)))
+    _count_cancel(await store.partition_of(task_id).run(submitting.erase(tenant, task_id)))
 
 
 def _count_cancel(cancelled: int | None) -> None:
@@ -103,7 +104,7 @@ async def cancel_bubble(
     steps: dict[int, SizedTask] = {}
     cursor: bytes | None = b""
     while cursor is not None:
-        page = await store.partition_of(bubble).run(codec.cancel_bubble(bubble, cursor, remember_for, limits))
+        page = await store.partition_of(bubble).run(submitting.cancel_bubble(bubble, cursor, remember_for, limits))
         if page is None:
             message = "Too many cancels named a msgId that has no task (max_early_cancels_per_tenant or _per_token)."
             raise ApiError(429, "too_many_cancels", message, 60)
@@ -118,7 +119,7 @@ async def list_channel(
 ) -> list[SizedTask]:
     """Returns the oldest first."""
     topic = topic_of(tenant, channel)
-    return await store.partition_of(topic).run(codec.list_channel(topic, after, count, unfinished))
+    return await store.partition_of(topic).run(reading.list_channel(topic, after, count, unfinished))
 
 
 async def unfinished_in_channel(store: Store, tenant: str, channel: str) -> list[str]:
@@ -134,12 +135,12 @@ async def unfinished_in_channel(store: Store, tenant: str, channel: str) -> list
 async def latest_in_channel(store: Store, tenant: str, channel: str) -> tuple[int, list[LatestTask]]:
     """Returns the time as an event id, and the latest tasks and unfinished tasks, newest first."""
     topic = topic_of(tenant, channel)
-    return await store.partition_of(topic).run(codec.list_latest(topic))
+    return await store.partition_of(topic).run(reading.list_latest(topic))
 
 
 async def mark_delivered(store: Store, task_id: str) -> None:
-    await store.partition_of(task_id).run(codec.mark_delivered(task_id))
+    await store.partition_of(task_id).run(reading.mark_delivered(task_id))
 
 
 async def is_in_channel(store: Store, tenant: str, channel: str, task_id: str) -> bool:
-    return await store.partition_of(task_id).run(codec.channel_of(task_id)) == topic_of(tenant, channel)
+    return await store.partition_of(task_id).run(reading.channel_of(task_id)) == topic_of(tenant, channel)

@@ -12,7 +12,8 @@ from tokentee_core.budget import Loan
 from tokentee_core.concurrency import yield_after_bulk
 from tokentee_core.entries import DONE, is_plain_data, pack, unpack
 from tokentee_core.errors import task_not_found
-from tokentee_core.store import codec
+from tokentee_core.store.codec import reading
+from tokentee_core.store.codec.reading import RecordParser, UnreadableRecord
 from tokentee_core.store.membership import Store
 from tokentee_core.store.partition import BULK_BYTES, SMALL_BYTES, Partition
 from tokentee_core.store.records import About, Record, Slice, StoredTask
@@ -32,7 +33,7 @@ async def records(partition: Partition, part: Slice, memory: Loan | None = None)
 
     An event that is larger than a page has to be held whole, and is charged to `memory`.
     """
-    parser, page, position = codec.RecordParser(part), part.first_bytes, part.start
+    parser, page, position = RecordParser(part), part.first_bytes, part.start
     try:
         while (position := position + len(page)) < part.stop:
             if found := parser.feed(page):
@@ -42,14 +43,14 @@ async def records(partition: Partition, part: Slice, memory: Loan | None = None)
                 await memory.take(part.stop - position)
                 memory = None
             page = await partition.run_bulk(
-                codec.read_transcript(part, position, min(position + BULK_BYTES, part.stop))
+                reading.read_transcript(part, position, min(position + BULK_BYTES, part.stop))
             )
             if not page:
                 raise Rewritten
         found = parser.feed_last(page)
         await yield_after_bulk(len(found[0][1]) if found else 0)
         yield found
-    except codec.UnreadableRecord:
+    except UnreadableRecord:
         yield [(*pack(_unreadable(part)), b"%d" % part.last)]
 
 
@@ -114,7 +115,7 @@ async def read_task(
 ) -> Task | None:
     """The transcript's length is charged to `memory` before it is read."""
     partition = store.partition_of(task_id)
-    while found := (await partition.run(codec.read_tasks(tenant, [task_id], watching, SMALL_BYTES)))[1]:
+    while found := (await partition.run(reading.read_tasks(tenant, [task_id], watching, SMALL_BYTES)))[1]:
         if memory:
             await memory.take(found[0].part.stop)
         if task := await _folded(partition, found[0]):
@@ -138,7 +139,7 @@ async def read_tasks(
     position = 0
     while some := task_ids[position : position + TASKS_AT_ONCE]:
         partition = store.partition_of(some[0])
-        count, found = await partition.run_bulk(codec.read_tasks(tenant, some, watching, BULK_BYTES))
+        count, found = await partition.run_bulk(reading.read_tasks(tenant, some, watching, BULK_BYTES))
         position += count
         for stored in found:
             task_id = stored.part.task_id.decode()

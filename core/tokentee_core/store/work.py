@@ -3,7 +3,8 @@
 import msgspec
 
 from tokentee_core.concurrency import yield_after_bulk
-from tokentee_core.store import codec
+from tokentee_core.store.codec import appending, submitting
+from tokentee_core.store.codec.appending import Batch
 from tokentee_core.store.partition import Partition
 from tokentee_core.store.records import Claim, Claimed, Demand
 
@@ -14,7 +15,7 @@ class UnreadableJob(Exception):
 
 async def claim(partition: Partition, demand: Demand) -> tuple[list[Claimed], int]:
     """Returns the new claims, and how many tasks Redis says the worker had before."""
-    owned, claimed = await partition.run(codec.claim(partition.member, demand))
+    owned, claimed = await partition.run(appending.claim(partition.member, demand))
     return claimed, owned - len(claimed)
 
 
@@ -22,7 +23,7 @@ async def fetch_job(partition: Partition, claimed: Claimed) -> Claim:
     stored = await partition.get_job(claimed.task_id.decode(), claimed.job_size)
     await yield_after_bulk(len(stored))
     try:
-        job = codec.decode_job(stored)
+        job = submitting.decode_job(stored)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         raise UnreadableJob from None
     await yield_after_bulk(len(stored))
@@ -31,12 +32,12 @@ async def fetch_job(partition: Partition, claimed: Claimed) -> Claim:
 
 async def abandon(partition: Partition, claimed: Claimed, why: str) -> bool:
     """Fails the task. Returns whether the worker still had it."""
-    return await partition.run(codec.abandon(claimed, why))
+    return await partition.run(appending.abandon(claimed, why))
 
 
-async def append(partition: Partition, previous: int, number: int, batch: codec.Batch) -> list[bytes]:
+async def append(partition: Partition, previous: int, number: int, batch: Batch) -> list[bytes]:
     """Returns the fences that were refused. Raises WritesLost unless Redis has the batch numbered `previous`."""
-    return await partition.run(codec.append(partition.member, previous, number, batch))
+    return await partition.run(appending.append(partition.member, previous, number, batch))
 
 
 async def reconcile(partition: Partition, fences: set[bytes]) -> set[bytes]:
@@ -46,10 +47,10 @@ async def reconcile(partition: Partition, fences: set[bytes]) -> set[bytes]:
     """
     owned: dict[bytes, bytes] = {}
     cursor = None
-    while cursor != codec.SCAN_START:
-        cursor, page = await partition.run(codec.list_owned(partition.member, cursor or codec.SCAN_START))
+    while cursor != appending.SCAN_START:
+        cursor, page = await partition.run(appending.list_owned(partition.member, cursor or appending.SCAN_START))
         owned |= page
     for task_id, fence in owned.items():
         if fence not in fences:
-            await partition.run(codec.release(partition.member, task_id, fence))
+            await partition.run(appending.release(partition.member, task_id, fence))
     return fences.difference(owned.values())

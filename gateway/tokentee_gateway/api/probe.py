@@ -9,7 +9,6 @@ from msgspec import Struct
 from starlette.responses import StreamingResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from tokentee.transport.frames import HEARTBEAT_HEADER
 from tokentee_core.concurrency import wait_for_event
 from tokentee_core.entries import to_json
 from tokentee_core.errors import Unavailable, invalid
@@ -17,8 +16,7 @@ from tokentee_core.store.overview import overview
 from tokentee_core.store.servers import Server, describe_primaries
 from tokentee_gateway.api.formats.events import Sse
 from tokentee_gateway.fanout.hub import Hub
-from tokentee_gateway.fanout.viewer import UNBUFFERED
-from tokentee_gateway.http.responses import json_response
+from tokentee_gateway.http.responses import json_response, stream_headers
 from tokentee_gateway.routing.context import Context
 from tokentee_gateway.routing.operation import EVENT_STREAMS, Json, Operations, parameter
 
@@ -68,7 +66,7 @@ class _Probe:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         body = () if scope["method"] == "HEAD" else self._events()
         self._hub.open_streams[self._ending.set] = None
-        headers = Sse.headers | UNBUFFERED | {HEARTBEAT_HEADER: f"{self._hub.settings.heartbeat:g}"}
+        headers = Sse.headers | stream_headers(self._hub.settings.heartbeat)
         try:
             await StreamingResponse(body, headers=headers)(scope, receive, send)
         finally:

@@ -13,7 +13,7 @@ from tokentee_core.config.settings import Settings
 from tokentee_core.entries import FRAGMENT
 from tokentee_core.errors import Unavailable
 from tokentee_core.store.catch_up import unwatch
-from tokentee_core.store.codec import Notice, entries_in
+from tokentee_core.store.codec.notices import Notice, entries_in
 from tokentee_core.store.membership import Store
 from tokentee_core.store.partition import Partition
 from tokentee_gateway import metrics

@@ -4,7 +4,7 @@ import msgspec
 
 from tokentee.events import Done, Error
 from tokentee_core.entries import DONE, is_piece, pack
-from tokentee_core.store.codec import NEW_TASK
+from tokentee_core.store.codec.notices import NEW_TASK
 from tokentee_core.store.records import Entry
 from tokentee_gateway.fanout.format import OutputFormat, Tag
 

@@ -10,7 +10,6 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from tokentee.errors import ApiError
-from tokentee.transport.frames import HEARTBEAT_HEADER
 from tokentee_core.budget import Loan
 from tokentee_core.errors import Unavailable, task_not_found
 from tokentee_core.store.catch_up import catch_up
@@ -28,9 +27,9 @@ from tokentee_gateway.fanout.hub import Hub
 from tokentee_gateway.fanout.output import Output, StreamEnded
 from tokentee_gateway.fanout.position import Position
 from tokentee_gateway.fanout.replay import replay
+from tokentee_gateway.http.responses import start_response, stream_headers
 from tokentee_gateway.http.sink import SOCKET_SINK, AsgiSink
 
-UNBUFFERED = {"cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
 _START = Cursor()
 
 
@@ -84,10 +83,8 @@ class Viewer:
             return await Response(status_code=204)(scope, receive, send)
         if self._cursor != _START:
             metrics.RESUMES.labels("log" if missing.resumable else "snapshot").inc()
-        headers = {**self._position.format.headers, **UNBUFFERED, **(self._headers or {})}
-        headers[HEARTBEAT_HEADER] = f"{self._hub.settings.heartbeat:g}"
-        raw = [(name.encode(), value.encode()) for name, value in headers.items()]
-        await send({"type": "http.response.start", "status": 200, "headers": raw})
+        headers = self._position.format.headers | stream_headers(self._hub.settings.heartbeat)
+        await start_response(send, 200, {**headers, **(self._headers or {})})
         if scope["method"] == "HEAD":
             return await send({"type": "http.response.body"})
         self._output.open(scope.get(SOCKET_SINK) or partial(AsgiSink, receive, send))
@@ -95,7 +92,7 @@ class Viewer:
             self._output.write(self._position.format.preamble)
         # An idle viewer must keep nothing of its replay, so that is handed on in a list which is then emptied.
         first, ended_cleanly = [missing], False
-        del missing, headers, raw
+        del missing, headers
         try:
             with suppress(StreamEnded):
                 await self._stream(first)

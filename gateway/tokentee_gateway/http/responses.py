@@ -1,4 +1,4 @@
-"""Answers in JSON."""
+"""Answers in JSON, and the heads of streams."""
 
 import asyncio
 from collections.abc import Mapping
@@ -8,8 +8,20 @@ from starlette.responses import Response
 from starlette.types import Scope, Send
 
 from tokentee.errors import ApiError
+from tokentee.transport.frames import HEARTBEAT_HEADER
 from tokentee_core.entries import to_json
 from tokentee_gateway.http.sink import HIGH_WATER, SOCKET_SINK
+
+UNBUFFERED = {"cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
+
+
+def stream_headers(heartbeat: float) -> dict[str, str]:
+    return UNBUFFERED | {HEARTBEAT_HEADER: f"{heartbeat:g}"}
+
+
+async def start_response(send: Send, status: int, headers: Mapping[str, str]) -> None:
+    raw = [(name.encode(), value.encode()) for name, value in headers.items()]
+    await send({"type": "http.response.start", "status": status, "headers": raw})
 
 
 def json_response(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:

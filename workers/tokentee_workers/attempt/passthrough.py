@@ -4,7 +4,8 @@ import re
 
 from tokentee.events import Done
 from tokentee_core.passthrough import ReplyHead
-from tokentee_core.store import codec
+from tokentee_core.store.codec import replying
+from tokentee_core.store.codec.appending import Write
 from tokentee_workers.attempt.attempt import Attempt
 from tokentee_workers.attempt.reply_filter import ReplyFilter
 from tokentee_workers.failure import ConnectionFailure, Failure
@@ -54,8 +55,10 @@ class PassThrough(Attempt):
         assert call
         self._head = ReplyHead(self._claim.attempt, status, passed, streams)
         self._held, self._misread = bytearray(), None
-        hidden = self._caller.set_by_operator if call.by_token else None
-        self._filter = ReplyFilter(self._kind, hidden, self._caller.hide, self._adds_usage)
+        hidden = self._caller.set_by_operator if call.by_token else ()
+        self._filter = ReplyFilter(
+            self._kind, hidden, self._caller.hide, drops_echo=call.by_token, drops_usage=self._adds_usage
+        )
 
     def _feed(self, provider: Provider, data: bytes, now: float) -> bool:
         if not provider.finished:
@@ -149,14 +152,14 @@ class PassThrough(Attempt):
     def on_stop_path(self, path: str) -> None:
         super().on_stop_path(path)
         if self._stop_call:
-            self._note(codec.stop_path_write(path))
+            self._note(replying.stop_path_write(path))
 
     def on_complete(self, is_complete: bool) -> None:
         super().on_complete(is_complete)
         if is_complete != self._was_complete:
             self._was_complete = is_complete
-            self._note(codec.completeness_write(is_complete))
+            self._note(replying.completeness_write(is_complete))
 
-    def _note(self, write: codec.Write) -> None:
+    def _note(self, write: Write) -> None:
         if self.buffer.reply and self._is_writing():
             self.buffer.send_all([self.buffer.reply.keep(write)])

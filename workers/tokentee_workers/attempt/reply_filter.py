@@ -14,23 +14,33 @@ _QUOTES_THE_REQUEST = ("input", "ctx", "body", "request")
 """The fields in which servers built on pydantic repeat what they refuse."""
 
 
+def _is_error(value: Any) -> bool:
+    return type(value) is dict and bool(value.get("error") or value.get("type") == "error")
+
+
 class ReplyFilter:
-    """`hidden` has the request fields that the operator set, or is None for a caller who may know them.
+    """`hidden` has the request fields that the operator set and that this caller must not learn.
 
     `hide` removes their values from text. An event that needs no change keeps its bytes.
     """
 
     def __init__(
-        self, kind: type[Provider], hidden: Collection[str] | None, hide: Callable[[str], str], drops_usage: bool
+        self,
+        kind: type[Provider],
+        hidden: Collection[str],
+        hide: Callable[[str], str],
+        *,
+        drops_echo: bool,
+        drops_usage: bool,
     ) -> None:
         self._kind = kind
         self._hidden = hidden
         self._hide = hide
+        self._drops_echo = drops_echo and bool(kind.echo_signs)
         self._drops_usage = drops_usage
-        self.signs: tuple[bytes, ...] = kind.usage_signs if drops_usage else ()
+        self.signs = (kind.usage_signs if drops_usage else ()) + (kind.echo_signs if drops_echo else ())
         """Bytes without any of these need no filtering."""
-        if hidden is not None:
-            self.signs += kind.echo_signs + (_ERROR_SIGNS if hidden else ())
+        self.signs += _ERROR_SIGNS if hidden else ()
 
     def events(self, data: bytes, *, are_lines: bool) -> bytes:
         if are_lines:
@@ -39,8 +49,9 @@ class ReplyFilter:
 
     def document(self, data: bytes, *, is_error: bool) -> bytes:
         """For a reply that is not streamed."""
-        may_echo = self._hidden is not None and self._kind.generates
-        return self._filtered(data, is_error) if may_echo or (is_error and self._hidden) else data
+        if self._drops_echo or (is_error and self._hidden):
+            return self._filtered(data, is_error)
+        return self._part(data) if self._hidden and self._kind.generates else data
 
     def _part(self, data: bytes) -> bytes:
         return self._filtered(data, is_error=False) if any(sign in data for sign in self.signs) else data
@@ -52,12 +63,8 @@ class ReplyFilter:
             return self._hide(data.decode(errors="replace")).encode() if self._hidden else data
         if type(value) is dict and self._drops_usage and self._kind.is_only_usage(value):
             return b""
-        shown = value
-        if self._hidden is not None and type(value) is dict:
-            shown = self._kind.without_echo(value, self._hidden)
-        if self._hidden and (
-            is_error or (type(value) is dict and (value.get("error") or value.get("type") == "error"))
-        ):
+        shown = self._kind.without_echo(value, self._hidden) if self._drops_echo and type(value) is dict else value
+        if self._hidden and (is_error or _is_error(value)):
             shown = self._without_quotes(shown)
         ending = data[len(data.rstrip()) :]
         return data if shown == value else json.dumps(shown, separators=(",", ":")).encode() + ending

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 
-from tokentee_core.store.codec import decode_stop_call, stop_destination
+from tokentee_core.store.codec.dispatching import decode_stop_call, stop_destination
 from tokentee_core.store.records import OutboxItem
 from tokentee_workers.outbox.dispatcher import DeliveryFailed, Destination
 from tokentee_workers.upstream.caller import Caller

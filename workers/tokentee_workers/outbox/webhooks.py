@@ -15,7 +15,7 @@ from tokentee.message import Message, Task
 from tokentee_core.config.settings import Webhook
 from tokentee_core.entries import to_json
 from tokentee_core.errors import SettingsError
-from tokentee_core.store.codec import decode_deleted_task, webhook_destination
+from tokentee_core.store.codec.dispatching import decode_deleted_task, webhook_destination
 from tokentee_core.store.membership import Store
 from tokentee_core.store.records import OutboxItem
 from tokentee_core.store.transcripts import describe_task, read_task

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 
 from tokentee_core.errors import Unavailable
 from tokentee_core.store import work
-from tokentee_core.store.codec import Batch, WritesLost
+from tokentee_core.store.codec.appending import Batch, WritesLost
 from tokentee_core.store.partition import Partition
 from tokentee_workers.writing.write_buffer import WriteBuffer
 

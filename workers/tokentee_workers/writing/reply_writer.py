@@ -3,7 +3,8 @@
 import zlib
 
 from tokentee_core.passthrough import BLOCK, ReplyHead
-from tokentee_core.store import codec
+from tokentee_core.store.codec import replying
+from tokentee_core.store.codec.appending import Write
 
 LEVEL = 1
 """Answers that start together fill their blocks together, so speed counts for more than size."""
@@ -16,30 +17,30 @@ class ReplyWriter:
         self.room = BLOCK
         """The bytes that the last block lacks."""
         self._attempt = head.attempt
-        self._kept = [codec.reply_head_write(head)]
+        self._kept = [replying.reply_head_write(head)]
         self._block = memoryview(bytearray(BLOCK))
         """It has its full size from the start, since many buffers that grow in step make the allocator slow."""
         self._size = 0
 
-    def all_writes(self) -> list[codec.Write]:
+    def all_writes(self) -> list[Write]:
         """Those that make the whole reply, for a Redis that has none of it."""
         tail = bytes(self._tail())
-        return self._kept + ([codec.reply_bytes_write(self._attempt, self._size - len(tail), tail)] if tail else [])
+        return self._kept + ([replying.reply_bytes_write(self._attempt, self._size - len(tail), tail)] if tail else [])
 
-    def keep(self, write: codec.Write) -> codec.Write:
+    def keep(self, write: Write) -> Write:
         self._kept.append(write)
         return write
 
-    def add(self, data: bytes) -> codec.Write:
+    def add(self, data: bytes) -> Write:
         """`data` is no longer than `room`."""
-        write = codec.reply_bytes_write(self._attempt, self._size, data)
+        write = replying.reply_bytes_write(self._attempt, self._size, data)
         start = BLOCK - self.room
         self._block[start : start + len(data)] = data
         self._size += len(data)
         self.room -= len(data)
         return write
 
-    def add_past_block(self, data: bytes) -> list[codec.Write]:
+    def add_past_block(self, data: bytes) -> list[Write]:
         """Blocks that `data` fills alone are sent only compressed, so their readers have to fetch them."""
         start = self.room
         writes = [self.add(data[:start]), self._end_block()]
@@ -48,14 +49,14 @@ class ReplyWriter:
             writes.append(self._end_block())
         return writes + ([self.add(data[start:])] if start < len(data) else [])
 
-    def close(self, *, is_own_ending: bool) -> list[codec.Write]:
+    def close(self, *, is_own_ending: bool) -> list[Write]:
         """`is_own_ending` says that the upstream ended the reply, so that the gateway need add no error."""
         writes = [self._end_block()] if self.room < BLOCK else []
-        return writes + ([self.keep(codec.own_ending_write(self._attempt, self._size))] if is_own_ending else [])
+        return writes + ([self.keep(replying.own_ending_write(self._attempt, self._size))] if is_own_ending else [])
 
     def _tail(self) -> memoryview:
         return self._block[: BLOCK - self.room]
 
-    def _end_block(self) -> codec.Write:
+    def _end_block(self) -> Write:
         block, self.room = zlib.compress(self._tail(), LEVEL), BLOCK
-        return self.keep(codec.reply_block_write(self._attempt, self._size, block))
+        return self.keep(replying.reply_block_write(self._attempt, self._size, block))

@@ -10,7 +10,8 @@ from tokentee.events import Delta, Event, Queued, Reasoning, ToolCallPiece, Usag
 from tokentee.message import Message
 from tokentee_core.entries import DONE, FRAGMENT, is_piece, pack, unpack
 from tokentee_core.passthrough import ReplyHead
-from tokentee_core.store import codec
+from tokentee_core.store.codec import appending, replying
+from tokentee_core.store.codec.appending import Batch, Write
 from tokentee_core.store.records import Claim, StopCall
 from tokentee_workers.writing.reply_writer import ReplyWriter
 
@@ -66,7 +67,7 @@ class WriteBuffer:
         self.on_room: Callable[[], None] | None = None
         """If set, it is called when a confirmation leaves the buffer no longer full."""
         self._on_pending = on_pending
-        self._pending: list[codec.Write] = []
+        self._pending: list[Write] = []
         self._in_flight = False
         self._stored: asyncio.Future[None] | None = None
         # A failover can lose what Redis has confirmed, so the whole answer is kept: a fold, and the records after it.
@@ -74,9 +75,9 @@ class WriteBuffer:
         self._unfolded: list[tuple[bytes, bytes | bytearray]] = []
         self._record_head, self._record = b"", bytearray()
         """The last of `_unfolded`, as long as more pieces may join it."""
-        self._provider_data: codec.Write | None = None
-        self._stop_call: codec.Write | None = None
-        self._report: codec.Write | None = None
+        self._provider_data: Write | None = None
+        self._stop_call: Write | None = None
+        self._report: Write | None = None
         self.reply: ReplyWriter | None = None
         self._reply_at = -1
         """Where in `_pending` the reply's latest bytes are, as long as more may merge with them."""
@@ -132,24 +133,24 @@ class WriteBuffer:
                 pending.append(write)
                 self._on_pending(self)
 
-    def send_all(self, writes: list[codec.Write]) -> None:
+    def send_all(self, writes: list[Write]) -> None:
         """For the writes that `reply` makes. Its bytes count towards the limit once they are compressed."""
         for write in writes:
-            self.size += 0 if write[0].startswith(codec.REPLY_BYTES) else len(write[1])
+            self.size += 0 if write[0].startswith(replying.REPLY_BYTES) else len(write[1])
             self._send(write)
 
     def set_provider_data(self, data: dict[str, Any] | None) -> None:
-        if len((write := codec.provider_data_write(data))[1]) <= LARGEST_PROVIDER_DATA:
+        if len((write := appending.provider_data_write(data))[1]) <= LARGEST_PROVIDER_DATA:
             self._provider_data = self._send(write, instead_of=self._provider_data)
 
     def set_report(self, usage: Usage | None, model: str | None) -> None:
-        self._report = self._send(codec.report_write(usage, model), instead_of=self._report)
+        self._report = self._send(appending.report_write(usage, model), instead_of=self._report)
 
     def set_stop_call(self, stop: StopCall | None) -> None:
         """None says that the stop call has been made."""
-        self._stop_call = self._send(codec.stop_call_write(self.claim.job.about.upstream, stop))
+        self._stop_call = self._send(appending.stop_call_write(self.claim.job.about.upstream, stop))
 
-    def _send(self, write: codec.Write, instead_of: codec.Write | None = None) -> codec.Write:
+    def _send(self, write: Write, instead_of: Write | None = None) -> Write:
         self._reply_at = -1
         if instead_of and instead_of in self._pending:
             self._pending.remove(instead_of)
@@ -158,7 +159,7 @@ class WriteBuffer:
         self._on_pending(self)
         return write
 
-    def take(self, batch: codec.Batch) -> bool:
+    def take(self, batch: Batch) -> bool:
         """Moves into the batch as much as fits. Returns whether more is pending."""
         taken, count, self._reply_at = self._pending, batch.room, -1
         if self.unconfirmed_bytes <= batch.bytes_left:
@@ -214,7 +215,7 @@ class WriteBuffer:
         self._on_pending(self)
 
 
-def _size_of(write: codec.Write) -> int:
+def _size_of(write: Write) -> int:
     return len(write[0]) + len(write[1])
 
 
@@ -224,7 +225,7 @@ def _cut_up(event: Delta | Reasoning | ToolCallPiece) -> Iterator[Event]:
     return (replace(event, **{field: text[start : start + step]}) for start in range(0, len(text), step))
 
 
-def _fragments(head: bytes, body: bytes) -> list[codec.Write]:
+def _fragments(head: bytes, body: bytes) -> list[Write]:
     """An event that is not a piece is one write if it is small. lua/append.lua says how fragments are marked."""
     if len(body) <= FULL:
         return [(head, body, False)]

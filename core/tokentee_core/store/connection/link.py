@@ -25,7 +25,8 @@ from redis.exceptions import (
 
 from tokentee_core.concurrency import wait_for_event
 from tokentee_core.errors import Unavailable
-from tokentee_core.store.codec import Argument, Notice, split_notice
+from tokentee_core.store.codec.notices import Notice, split_notice
+from tokentee_core.store.codec.script import Argument
 from tokentee_core.store.connection.scripts import DIGESTS, SOURCES
 from tokentee_core.store.connection.topology import ANSWER_WITHIN, FAULTS, Address, Topology, ask
 

@@ -6,11 +6,11 @@ from abc import ABC, abstractmethod
 from starlette.types import Send
 
 from tokentee.errors import ApiError
-from tokentee.transport.frames import BODY, BROKEN, END, HEAD, HEARTBEAT, HEARTBEAT_HEADER, frame
+from tokentee.transport.frames import BODY, BROKEN, END, HEAD, HEARTBEAT, frame
 from tokentee_core.entries import to_json
 from tokentee_core.passthrough import Dialect, ReplyHead
 from tokentee_gateway.fanout.output import Output
-from tokentee_gateway.fanout.viewer import UNBUFFERED
+from tokentee_gateway.http.responses import UNBUFFERED, start_response, stream_headers
 
 STATUS_WAITS_FOR = 3
 """In heartbeats. Many proxies give up after a minute without a status."""
@@ -83,8 +83,7 @@ class Delivery(ABC):
         return any(sign in self.dialect.stream_type + head.headers.get("content-type", "") for sign in _JSON_LINES)
 
     async def _start(self, status: int, headers: dict[str, str]) -> None:
-        raw = [(name.encode(), value.encode()) for name, value in (headers | _OWN_HEADERS | self._headers).items()]
-        await self._send({"type": "http.response.start", "status": status, "headers": raw})
+        await start_response(self._send, status, headers | _OWN_HEADERS | self._headers)
 
 
 class Plain(Delivery):
@@ -129,7 +128,7 @@ class Framed(Delivery):
     """tokentee/transport/frames.py has the format."""
 
     async def open(self, heartbeat: float) -> None:
-        await self._start(200, {"content-type": "text/event-stream", HEARTBEAT_HEADER: f"{heartbeat:g}"})
+        await self._start(200, {"content-type": "text/event-stream"} | stream_headers(heartbeat))
         self._output.write(HEARTBEAT)
 
     async def begin(self, head: ReplyHead, *, is_final: bool = True) -> None:

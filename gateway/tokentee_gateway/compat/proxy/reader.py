@@ -14,7 +14,8 @@ from starlette.types import Receive, Scope, Send
 from tokentee.errors import ApiError
 from tokentee_core.errors import Unavailable
 from tokentee_core.passthrough import BLOCK, ReplyHead
-from tokentee_core.store import codec, replies
+from tokentee_core.store import replies
+from tokentee_core.store.codec import replying
 from tokentee_core.store.records import Entry, ReplyEntry, ReplyPage
 from tokentee_core.store.topics import reply_topic
 from tokentee_gateway.compat.append_only import CANCELLED, CUT, RESTARTED
@@ -82,11 +83,11 @@ class ReplyReader:
 
     def deliver(self, entries: list[Entry]) -> None:
         for entry in entries:
-            if self._live_write and entry[2] == codec.reply_bytes_head(self._attempt, self._offset):
+            if self._live_write and entry[2] == replying.reply_bytes_head(self._attempt, self._offset):
                 self._offset += len(body := entry[3])
                 self._delivery.is_between_events = body.endswith(_ENDS_OF_EVENT)
                 self._live_write(body)
-            elif not (self._live_write and entry[2] == codec.reply_block_head(self._attempt, self._offset)):
+            elif not (self._live_write and entry[2] == replying.reply_block_head(self._attempt, self._offset)):
                 self._put_off(entry)
         if self._live_write and not self._output.keeps_up:
             self.resync()
@@ -215,7 +216,7 @@ class ReplyReader:
                 continue
             entries, self._backlog = self._backlog, []
             for _, _, head, body in entries:
-                if (has_ended := await self._take(codec.parse_reply_entry(head, body))) is not None:
+                if (has_ended := await self._take(replying.parse_reply_entry(head, body))) is not None:
                     return has_ended
 
     async def _take(self, entry: ReplyEntry) -> bool | None:

@@ -11,7 +11,7 @@ local function notify_readers(route, task_id, head, body)
   end
 end
 
--- `head` is a letter and a position. codec.py lists the letters.
+-- `head` is a letter and a position. codec/replying.py lists the letters.
 local function write_reply(id, route, head, body)
   local kind = string.sub(head, 2, 2)
   local key = kind ~= 'b' and P .. 'task:' .. id
