@@ -27,6 +27,18 @@ async def snapshots(system, timed, size):
         await _ended(system, answer)
 
 
+async def published(system, timed, size):
+    """Over HTTP: `data` events in batches of 5,000, then one file of 100 bytes for each of them."""
+    task, events = await system.api.open_task(), [{"type": "data", "name": "n", "data": 1}] * 5000
+    async with timed("publish, small events", f"{size:,} events"):
+        for batch in range(1, size // len(events) + 1):
+            await system.api.publish(task, batch, events)
+    async with timed("publish, one file", f"{size * 100 // MB} MB"):
+        file = {"type": "data", "name": "file", "data": "A" * size * 100}
+        reply = await system.api.publish(task, batch + 1, [file, {"type": "done"}])
+    assert reply == (200, {"status": "completed", "batch": batch + 1})
+
+
 async def stopped_steps(system, timed, size):
     """A token stops a msgId, then submits steps of it with 65 KB of metadata each, also once they are refused."""
     _, minted = await system.api.call("POST", "/v1/tokens", {"channel": f"of-{size}", "scopes": ["submit", "cancel"]})

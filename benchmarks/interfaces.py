@@ -195,6 +195,7 @@ CASES = {
     "chat": (Tokentee, chat, [40, 400]),
     "cluster": (TokenteeOnCluster, partial(chat, where="Cluster of three"), [40, 400]),
     "snapshots": (Tokentee, extremes.snapshots, [2000, 20_000]),
+    "publish": (Tokentee, extremes.published, [10_000, 100_000]),
     "stopped-steps": (Tokentee, extremes.stopped_steps, [400, 4000]),
     "steps": (TokenteeWithBacklog, extremes.steps, [400, 4000]),
     "backlog": (TokenteeWithBacklog, extremes.backlog, [2000, 20_000]),

@@ -61,18 +61,23 @@ WORKLOADS = {
 NAMES = [*WORKLOADS, *SYSTEMS]
 
 
+async def on_one_core(kind, load, viewers, seconds):
+    async with AsyncExitStack() as exits:
+        with on_core(0):
+            system = await exits.enter_async_context(kind())
+        with on_core(-1):
+            return await load(system, viewers, seconds)
+
+
 async def measure(workload, name, small):
     viewers, load = WORKLOADS[workload]
     viewers, seconds = (20, 0.5) if small else (viewers, 4)
-    async with AsyncExitStack() as exits:
-        with on_core(0):
-            system = await exits.enter_async_context(SYSTEMS[name]())
-        with on_core(-1):
-            run = await load(system, viewers, seconds)
-    yield {
-        "Workload": workload,
-        "Viewers": viewers,
-        "System": name,
+    run = await on_one_core(SYSTEMS[name], load, viewers, seconds)
+    yield {"Workload": workload, "Viewers": viewers, "System": name} | figures(run)
+
+
+def figures(run):
+    return {
         CPU: run.cpu / run.tokens * 1e6,
         P50: percentile(run.delays, 50) * 1000,
         P99: percentile(run.delays, 99) * 1000,

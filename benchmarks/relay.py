@@ -7,7 +7,6 @@ import asyncio
 import json
 import sys
 
-import aiohttp
 import redis.asyncio as redis
 import uvicorn
 from sse_starlette import EventSourceResponse
@@ -15,18 +14,16 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
+from benchmarks.agent import tokens
+
 
 def application(redis_url, upstream_url):
     store = redis.from_url(redis_url, decode_responses=True, max_connections=100_000, socket_timeout=None, protocol=2)
     running = set()
 
     async def produce(name, request):
-        async with aiohttp.request("POST", upstream_url + "/chat/completions", json=request) as response:
-            async for line in response.content:
-                if not line.startswith(b"data: {"):
-                    continue
-                if text := json.loads(line[6:])["choices"][0]["delta"].get("content"):
-                    await store.xadd(name, {"event": json.dumps({"type": "delta", "text": text})})
+        async for text in tokens(upstream_url, request):
+            await store.xadd(name, {"event": json.dumps({"type": "delta", "text": text})})
         await store.xadd(name, {"event": '{"type": "done"}', "last": 1})
 
     async def consume(name, after):
@@ -40,7 +37,7 @@ def application(redis_url, upstream_url):
     async def submit(request):
         running.add(task := asyncio.create_task(produce(request.path_params["name"], await request.json())))
         task.add_done_callback(running.discard)
-        return Response(status_code=202)
+        return Response(request.url.path, 202)
 
     async def events(request):
         return EventSourceResponse(consume(request.path_params["name"], request.headers.get("last-event-id", "0")))

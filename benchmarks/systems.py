@@ -120,19 +120,39 @@ class TokenteeWithBacklog(Tokentee):
         await worker.exited()
 
 
-class Relay(System):
-    installed = importlib.util.find_spec("sse_starlette") is not None
+class App(System):
+    """A process that calls the model itself. A POST to it gives the path of the answer's events."""
 
-    async def start(self):
-        self.port = free_port()
-        redis = await self.own(RedisServer(self.folder)).listening()
-        command = [sys.executable, "-m", "benchmarks.relay", self.port, redis.url, self.model.url]
-        await self.own(Process(command, self.folder, {"PYTHONPATH": str(ROOT)}, self.port)).listening()
+    async def start_app(self, module, *arguments):
+        self._app_port = port = free_port()
+        command = [sys.executable, "-m", module, port, *arguments, self.model.url]
+        return await self.own(Process(command, self.folder, {"PYTHONPATH": str(ROOT)}, port)).listening()
 
     async def ask(self, script=None):
         answer = self.model.answer(script)
-        answer.path = f"/{answer.name}"
-        url = f"http://127.0.0.1:{self.port}{answer.path}"
-        async with self.session.post(url, json=answer.request(), raise_for_status=True):
-            await answer.asked
+        url = f"http://127.0.0.1:{self._app_port}/{answer.name}"
+        async with self.session.post(url, json=answer.request(), raise_for_status=True) as response:
+            answer.path = await response.text()
+        await answer.asked
         return answer
+
+
+class Publisher(App):
+    """The app, a gateway with keys, and Redis."""
+
+    key = "k" * 32
+
+    async def start(self):
+        stack = Stack(self.folder, workers=0, key=self.key, api_keys=f"acme:{self.key}")
+        await self.exits.enter_async_context(stack)
+        self.processes += [stack.redis, *stack.gateways]
+        self.port = stack.gateways[0].port
+        await self.start_app("benchmarks.publisher", stack.api.url, self.key)
+
+
+class Relay(App):
+    installed = importlib.util.find_spec("sse_starlette") is not None
+
+    async def start(self):
+        redis = await self.own(RedisServer(self.folder)).listening()
+        self.port = (await self.start_app("benchmarks.relay", redis.url)).port

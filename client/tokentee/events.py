@@ -7,6 +7,8 @@ from msgspec import UNSET, Struct, UnsetType, field
 Status = Literal["queued", "running", "completed", "failed", "cancelled"]
 FILE = "file"
 """The name of the `data` that holds an image, audio or a document, as `mediaType` and `url`."""
+APPROVAL = "approval"
+"""The name of the `data` in which an agent asks for a person's approval. Its task then ends as `paused`."""
 
 
 class Queued(Struct, tag="queued"):

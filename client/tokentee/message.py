@@ -1,6 +1,7 @@
 """The fold: what a task's events add up to."""
 
 from collections import deque
+from collections.abc import Container
 from typing import Any
 
 from msgspec import Struct
@@ -45,6 +46,7 @@ class Task(Struct, rename="camel", kw_only=True):
     step: int
     channel: str | None
     upstream: str
+    user: str | None = None
     status: Status
     events_url: str = ""
     text: str
@@ -75,6 +77,16 @@ def parts_of(snapshot: Snapshot) -> list[Part]:
         *(ToolCallPart(*astuple(call)) for call in snapshot.tool_calls),
         *(Source(*astuple(source)) for source in snapshot.sources),
         *(Data(*astuple(datum)) for datum in snapshot.data),
+    ]
+
+
+def runs_as_calls(parts: list[Part], call_ids: Container[str]) -> list[Part]:
+    """For an agent that turns out to leave these tools to its caller."""
+    return [
+        ToolCallPart(part.call_id, part.name, part.arguments)
+        if type(part) is ToolRun and part.call_id in call_ids
+        else part
+        for part in parts
     ]
 
 
@@ -126,6 +138,10 @@ class Message:
                 self._restore(event)
             case Done():
                 self.done = event
+
+    @property
+    def part_count(self) -> int:
+        return len(self._parts)
 
     def skip_data(self) -> None:
         """Counts a `data` event that both views are sure to leave out, which then need not be decoded."""

@@ -10,7 +10,7 @@ import jwt
 import msgspec
 from msgspec import Struct
 
-Scope = Literal["read", "cancel", "submit"]
+Scope = Literal["read", "cancel", "submit", "publish"]
 
 FOR_EVER = 2**32 - 1
 """The latest `exp`. A token for one task is useless once that task is gone, since taskIds are never reused."""
@@ -33,12 +33,18 @@ class Claims(Struct, rename="camel", omit_defaults=True, frozen=True, kw_only=Tr
     overrides: dict[str, Any] | None = None
     nbf: float = 0
     jti: Any = None
+    sub: Any = None
+
+    @property
+    def user(self) -> str | None:
+        """Backends also give a user's number."""
+        return str(self.sub) or None if type(self.sub) in (str, int) else None
 
     def __post_init__(self) -> None:
         if bool(self.channel) == bool(self.task_id):
             raise ValueError("A token is for either a channel or a taskId")
         if not self.scopes:
-            raise ValueError("scopes must hold at least one of read, cancel and submit")
+            raise ValueError("scopes must hold at least one of read, cancel, submit and publish")
         if "submit" in self.scopes and not self.channel:
             raise ValueError("The submit scope needs a channel")
         if self.exp > FOR_EVER:
@@ -87,6 +93,7 @@ def mint_until(
     scopes: Iterable[str],
     upstreams: Iterable[str] | None,
     overrides: Mapping[str, Any] | None,
+    sub: str | None,
 ) -> str:
     if isinstance(scopes, str) or isinstance(upstreams, str):
         raise ValueError('scopes and upstreams are lists, such as ["read"]')
@@ -98,6 +105,7 @@ def mint_until(
         "taskId": task_id,
         "upstreams": None if upstreams is None else list(upstreams),
         "overrides": None if overrides is None else dict(overrides),
+        "sub": sub,
         "jti": secrets.token_urlsafe(6),  # Limits count by token, so two with the same claims must differ.
     }
     try:
@@ -120,10 +128,12 @@ def mint_token(
     ttl: float = 3600,
     upstreams: Iterable[str] | None = None,
     overrides: Mapping[str, Any] | None = None,
+    sub: str | None = None,
 ) -> str:
     """Makes a token for one channel or one task, with no call to the gateway. Raises ValueError for bad claims.
 
-    `scopes` are out of `read`, `cancel` and `submit`. A submit may use only `upstreams`, or without them only the
-    one named `default`, and `overrides` are forced onto its request. Whoever holds the token can read its claims.
+    `scopes` are out of `read`, `cancel`, `submit` and `publish`. A submit may use only `upstreams`, or without them
+    only the one named `default`, and `overrides` are forced onto its request. `sub` names the end user. Whoever holds
+    the token can read its claims.
     """
-    return mint_until(api_key, tenant, expiry_after(ttl), channel, task_id, scopes, upstreams, overrides)
+    return mint_until(api_key, tenant, expiry_after(ttl), channel, task_id, scopes, upstreams, overrides, sub)

@@ -18,13 +18,16 @@ class Route(Struct, frozen=True, omit_defaults=True):
     path: str
     api: str = ""
     """The kind whose protocol it speaks."""
-    role: Literal["generate", "look_up", "stop"] = "generate"
-    """A look-up generates no answer and touches nothing that the provider stores."""
+    role: Literal["generate", "look_up", "stop", "join", "stop_chat"] = "generate"
+    """A look-up generates no answer and touches nothing that the provider stores. Gateways answer the last three."""
     stream_field: str = "stream"
     streams: bool = False
     """Whether it streams if the request does not say."""
     renames: dict[str, str] = {}
     """The names that this route has for fields of another route of the same upstream."""
+    channel_field: str = ""
+    name_field: str = ""
+    """The request fields, if any, that hold the task's channel and its msgId."""
 
     def is_streamed(self, request: dict[str, Any]) -> bool:
         asked = request.get(self.stream_field)

@@ -40,6 +40,11 @@ async def test_interfaces_times_a_job_beside_a_bystander():
         assert float(row[column].replace(",", "")) > 0
 
 
+async def test_publishing_is_measured_beside_a_relay():
+    rows = await bench("publishing", "capacity")
+    assert [(row["System"], row["Delivered"]) for row in rows] == [("tokentee", "all"), ("sse-starlette", "all")]
+
+
 @pytest.mark.parametrize("name", TOKEN_EVENTS)
 def test_each_kind_is_timed_on_events_that_it_reads(name):
     assert microseconds_per_token(name, 10) > 0

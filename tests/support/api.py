@@ -87,6 +87,15 @@ class Api:
         assert status in (200, 202), task
         return task
 
+    async def open_task(self, **fields):
+        status, task = await self.call("POST", "/v1/tasks", {"publish": True, **fields})
+        assert status in (200, 202), task
+        return task
+
+    async def publish(self, task, batch, events, **query):
+        """The status and the JSON."""
+        return await self.call("POST", f"/v1/tasks/{task['taskId']}/events", events, params={"batch": batch, **query})
+
     async def get(self, task):
         status, found = await self.call("GET", f"/v1/tasks/{task['taskId']}")
         assert status == 200, found

@@ -1,4 +1,4 @@
-"""Commands that use a gateway: ask, watch, cancel and status."""
+"""Commands that use a gateway: ask, publish, watch, cancel and status."""
 
 from pathlib import Path
 from typing import Annotated
@@ -42,6 +42,19 @@ def ask(
         return asking.ask(clients, question, upstream, channel, detach=detach, stream=not no_stream, as_json=as_json)
 
     session.run(config, url, main)
+
+
+@commands.command()
+def publish(
+    channel: Annotated[str | None, typer.Option(help="Put the task in this channel.")] = None,
+    msg_id: Annotated[str | None, typer.Option(help="The task's bubble.")] = None,
+    url: Url = None,
+    config: Config = None,
+) -> None:
+    """Make standard input a task, and copy it to standard output. A cancel ends the command."""
+    from tokentee_cli.terminal import publishing, session
+
+    session.run(config, url, lambda clients: publishing.publish(clients, channel, msg_id))
 
 
 @commands.command()

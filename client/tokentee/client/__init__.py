@@ -17,6 +17,8 @@ from tokentee.client.events import (
     ToolRun,
     Waiting,
 )
+from tokentee.client.publishing.answer import Answer, Stopped
+from tokentee.client.publishing.blocking import BlockingAnswer
 from tokentee.client.replies import Activity, TaskSummary, Token
 from tokentee.client.retry import Unreachable
 from tokentee.client.webhooks import InvalidWebhook, verify_webhook
@@ -25,8 +27,10 @@ from tokentee.message import Task
 
 __all__ = [
     "Activity",
+    "Answer",
     "ApiError",
     "AsyncClient",
+    "BlockingAnswer",
     "Bubble",
     "Bubbles",
     "Client",
@@ -40,6 +44,7 @@ __all__ = [
     "Snapshot",
     "Source",
     "Start",
+    "Stopped",
     "Task",
     "TaskSummary",
     "Token",

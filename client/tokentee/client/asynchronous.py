@@ -3,15 +3,20 @@
 import asyncio
 import os
 import secrets
-from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager
 from types import NoneType
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
 
 from tokentee.client.bubbles import Bubble, Bubbles
 from tokentee.client.events import Event
+from tokentee.client.publishing.answer import Answer, close_source, interruptible, run_to_end
+from tokentee.client.publishing.encoding import Given
+from tokentee.client.publishing.outgoing import Outgoing
+from tokentee.client.publishing.sender import Sender
 from tokentee.client.replies import Activity, Page, Summaries, TaskSummary, Token
 from tokentee.client.transport import Transport, segment
+from tokentee.errors import ApiError
 from tokentee.message import Task
 
 T = TypeVar("T")
@@ -20,6 +25,17 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 TIMEOUT = 40.0
 """More than two of the gateway's heartbeats."""
 RETRY_FOR = 60.0
+
+
+class Naming(TypedDict, total=False):
+    """What a new task may be given, as in `submit`."""
+
+    msg_id: str | None
+    step: int
+    channel: str | None
+    metadata: Any
+    cancel_if_unwatched_for: float | None
+    user: str | None
 
 
 class AsyncClient:
@@ -40,6 +56,8 @@ class AsyncClient:
         url = url or os.environ.get("TOKENTEE_URL", "").strip() or DEFAULT_URL
         api_key = os.environ.get("TOKENTEE_API_KEY", "").strip() if api_key is None else api_key
         self._http = Transport(url, api_key, timeout, retry_for)
+        self._sender = Sender(self._http)
+        self._runs: set[asyncio.Task[None]] = set()
 
     async def __aenter__(self) -> Self:
         return self
@@ -48,8 +66,16 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
-        """Tasks go on running."""
-        await self._http.close()
+        """Waits for its runs to finish. Tasks that workers run go on without it."""
+        try:
+            while self._runs:
+                await asyncio.wait(self._runs)
+        finally:
+            for run in self._runs:
+                run.cancel()
+            await asyncio.gather(*self._runs, return_exceptions=True)
+            await self._sender.close()
+            await self._http.close()
 
     async def submit(
         self,
@@ -62,18 +88,73 @@ class AsyncClient:
         params: Mapping[str, str] | None = None,
         metadata: Any = None,
         cancel_if_unwatched_for: float | None = None,
+        user: str | None = None,
     ) -> Task:
         """Starts a task. `request` is the upstream's own request body."""
-        body = _given(
-            request=dict(request),
-            # With a msgId, a submit that is sent again finds the task that it made before.
-            msgId=secrets.token_hex(12) if msg_id is None else msg_id,
+        return await self._create(
+            {"request": dict(request), "upstream": upstream, "params": dict(params or {})},
+            msg_id=msg_id,
             step=step,
             channel=channel,
-            upstream=upstream,
-            params=dict(params or {}),
             metadata=metadata,
-            cancelIfUnwatchedFor=cancel_if_unwatched_for,
+            cancel_if_unwatched_for=cancel_if_unwatched_for,
+            user=user,
+        )
+
+    async def open_task(self, *, start_within: float | None = None, **naming: Unpack[Naming]) -> Task:
+        """Makes a task for `publish` or `run`, which any process may then call within `start_within` seconds."""
+        return await self._create(_given(publish=True, startWithin=start_within), **naming)
+
+    @asynccontextmanager
+    async def publish(self, task: Task | str | None = None, **naming: Unpack[Naming]) -> AsyncIterator[Answer]:
+        """The block writes a task's events. A cancel interrupts it, and what it raises fails the task."""
+        outgoing, events_url = await self._begin(task, naming)
+        async with interruptible(outgoing):
+            yield Answer(outgoing, events_url)
+
+    async def run(self, source: AsyncIterable[Given], task: Task | None = None, **naming: Unpack[Naming]) -> Task:
+        """Publishes the text and events of `source` in the background. A repeated msgId does not run it again."""
+        if not isinstance(source, AsyncIterable):
+            raise TypeError("run takes an async iterable, such as an async generator that has been called.")
+        opened: asyncio.Future[Task] = asyncio.get_running_loop().create_future()
+        self._runs.add(run := asyncio.create_task(self._run(source, task, naming, opened)))
+        run.add_done_callback(self._runs.discard)
+        run.add_done_callback(lambda _: opened.cancel())
+        return await asyncio.shield(opened)
+
+    async def _run(
+        self, source: AsyncIterable[Given], task: Task | None, naming: Naming, opened: asyncio.Future[Task]
+    ) -> None:
+        try:
+            task = task or await self.open_task(**naming)
+            outgoing = await self._sender.begin(task.task_id)
+        except Exception as error:
+            is_repeat = task and isinstance(error, ApiError) and error.code == "conflict"
+            opened.set_result(task) if task and is_repeat else opened.set_exception(error)
+            return await close_source(source)
+        opened.set_result(task)
+        return await run_to_end(outgoing, source)
+
+    async def _begin(self, task: Task | str | None, naming: Naming) -> tuple[Outgoing, str]:
+        """Returns the eventsUrl too, if it is known."""
+        if task is not None and naming:
+            raise TypeError("Give either a task that is open, or the names for a new one.")
+        task = await self.open_task(**naming) if task is None else task
+        task_id, events_url = (task, "") if isinstance(task, str) else (task.task_id, task.events_url)
+        return await self._sender.begin(segment(task_id)), events_url
+
+    async def _create(self, fields: dict[str, object], **naming: Unpack[Naming]) -> Task:
+        if unknown := naming.keys() - Naming.__annotations__.keys():
+            raise TypeError(f"There is no argument named {min(unknown)}.")
+        msg_id = naming.get("msg_id")
+        body = fields | _given(
+            # With a msgId, a submit that is sent again finds the task that it made before.
+            msgId=secrets.token_hex(12) if msg_id is None else msg_id,
+            step=naming.get("step"),
+            channel=naming.get("channel"),
+            metadata=naming.get("metadata"),
+            cancelIfUnwatchedFor=naming.get("cancel_if_unwatched_for"),
+            user=naming.get("user"),
         )
         return await self._http.call("POST", "/v1/tasks", Task, body)
 
@@ -128,14 +209,15 @@ class AsyncClient:
         *,
         channel: str | None = None,
         task_id: str | None = None,
-        scopes: Sequence[Literal["read", "cancel", "submit"]],
+        scopes: Sequence[Literal["read", "cancel", "submit", "publish"]],
         ttl: int | None = None,
         upstreams: Sequence[str] | None = None,
         overrides: Mapping[str, Any] | None = None,
+        sub: str | None = None,
     ) -> Token:
         """A token for one channel or one task, to hand to a browser or an app."""
         body = _given(channel=channel, taskId=task_id, scopes=scopes, ttl=ttl, upstreams=upstreams, overrides=overrides)
-        return await self._http.call("POST", "/v1/tokens", Token, body)
+        return await self._http.call("POST", "/v1/tokens", Token, body | _given(sub=sub))
 
     async def check(self) -> None:
         """Raises unless the gateway is ready to serve."""

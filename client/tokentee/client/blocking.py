@@ -4,13 +4,15 @@ import asyncio
 import os
 import threading
 import weakref
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
+from contextlib import contextmanager
 from functools import partial, wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
-from tokentee.client.asynchronous import RETRY_FOR, TIMEOUT, AsyncClient
+from tokentee.client.asynchronous import RETRY_FOR, TIMEOUT, AsyncClient, Naming
 from tokentee.client.bubbles import Bubble
 from tokentee.client.events import Event
+from tokentee.client.publishing.blocking import BlockingAnswer, blocking_answer
 from tokentee.message import Task
 
 P = ParamSpec("P")
@@ -61,7 +63,7 @@ def _blocking(
 
 
 class Client:
-    """AsyncClient's arguments and methods, without `await`. Threads and forked processes may share one."""
+    """AsyncClient's arguments and methods, without `await` and `run`. Threads and forked processes may share one."""
 
     def __init__(
         self,
@@ -88,6 +90,7 @@ class Client:
         self._close()
 
     submit = _blocking(AsyncClient.submit)
+    open_task = _blocking(AsyncClient.open_task)
     get = _blocking(AsyncClient.get)
     wait = _blocking(AsyncClient.wait)
     cancel = _blocking(AsyncClient.cancel)
@@ -98,6 +101,13 @@ class Client:
     check = _blocking(AsyncClient.check)
     activity = _blocking(AsyncClient.activity)
     recent_tasks = _blocking(AsyncClient.recent_tasks)
+
+    @contextmanager
+    def publish(self, task: Task | str | None = None, **naming: Unpack[Naming]) -> Iterator[BlockingAnswer]:
+        """The block writes a task's events. A cancel ends it at its next write, and what it raises fails the task."""
+        runner = self._runner()
+        with blocking_answer(*runner.run(runner.client._begin(task, naming)), runner.run) as answer:
+            yield answer
 
     def stream(self, task: Task | str, *, after: str | None = None) -> Generator[Event]:
         """A task's events up to `Done`, from the start or after the event with that id."""

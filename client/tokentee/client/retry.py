@@ -25,6 +25,16 @@ class Unreachable(ApiError):
         super().__init__(503, "unreachable", f"{message} Check that it runs, and TOKENTEE_URL.")
 
 
+def as_api_error(url: str, failure: Exception) -> ApiError:
+    return failure if isinstance(failure, ApiError) else Unreachable(url, failure)
+
+
+def is_passing(failure: Exception) -> bool:
+    if isinstance(failure, ApiError):
+        return failure.status in _PASSING
+    return not isinstance(failure, aiohttp.ClientSSLError)
+
+
 class Retry:
     """Paces the tries of one call or stream."""
 
@@ -48,11 +58,11 @@ class Retry:
 
     async def after(self, failure: Exception) -> None:
         """Waits for the next try, or raises if there will be none."""
-        error = failure if isinstance(failure, ApiError) else Unreachable(self._url, failure)
+        error = as_api_error(self._url, failure)
         now, asked = time.monotonic(), error.retry_after or 0
         if self._deadline is None:
             self._deadline = now + self._seconds
-        if error.status not in _PASSING or isinstance(failure, aiohttp.ClientSSLError) or now + asked >= self._deadline:
+        if not is_passing(failure) or now + asked >= self._deadline:
             raise error
         log.info("trying again: %s", error)
         await self.pause(asked)

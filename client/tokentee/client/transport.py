@@ -37,10 +37,10 @@ class Transport:
             raise ValueError("The gateway's URL must look like http://127.0.0.1:8000, with no password and no query.")
         if key and not re.fullmatch(r"[ -~]+", key):
             raise ValueError("The API key holds a line break or a character beyond ASCII.")
-        self._url = str(URL(url)).rstrip("/")
+        self.url = str(URL(url)).rstrip("/")
         self._headers = {"Authorization": f"Bearer {key}"} if key else {}
         self._timeout = timeout
-        self._retry_for = retry_for
+        self.retry_for = retry_for
         self._session: aiohttp.ClientSession | None = None
         self._closed = False
 
@@ -52,17 +52,30 @@ class Transport:
     async def call(self, method: str, path: str, kind: type[T], body: Any = None, query: Query | None = None) -> T:
         """Only for calls that are safe to repeat."""
         data = None if body is None else msgspec.json.encode(body)
-        headers = {"Content-Type": "application/json"} if data else {}
-        timeout = aiohttp.ClientTimeout(total=self._timeout)
-        retry = Retry(self._url, self._retry_for)
+        retry = Retry(self.url, self.retry_for)
         while True:
             try:
-                async with await self._open(method, path, query, headers, timeout, data) as response:
-                    return msgspec.json.decode(await response.read() or b"null", type=kind)
-            except msgspec.DecodeError as error:
-                raise self._not_a_gateway(str(error)) from None
+                return await self.call_once(method, path, kind, data, query, seconds=self._timeout)
             except FAILURES as failure:
                 await retry.after(failure)
+
+    async def call_once(
+        self,
+        method: str,
+        path: str,
+        kind: type[T],
+        data: bytes | None = None,
+        query: Query | None = None,
+        *,
+        seconds: float,
+    ) -> T:
+        """Raises one of FAILURES."""
+        headers, timeout = {"Content-Type": "application/json"} if data else {}, aiohttp.ClientTimeout(total=seconds)
+        try:
+            async with await self._open(method, path, query, headers, timeout, data) as response:
+                return msgspec.json.decode(await response.read() or b"null", type=kind)
+        except msgspec.DecodeError as error:
+            raise self._not_a_gateway(str(error)) from None
 
     async def batches(
         self, path: str, last_id: str | None, *, until_done: bool, query: Query | None = None
@@ -70,7 +83,7 @@ class Transport:
         """Yields the events of each read from the socket together."""
         # Heartbeats arrive well within the timeout, so it passes only on a dead connection.
         timeout = aiohttp.ClientTimeout(connect=self._timeout, sock_read=self._timeout)
-        retry = Retry(self._url, self._retry_for)
+        retry = Retry(self.url, self.retry_for)
         while True:
             headers = {"Accept": "text/event-stream"} | ({"Last-Event-ID": last_id} if last_id else {})
             try:
@@ -110,7 +123,7 @@ class Transport:
             # With a limit on connections, open streams would keep a cancel waiting.
             self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=self._headers)
         given = urlencode({name: value for name, value in (query or {}).items() if value is not None})
-        url = URL(f"{self._url}{path}?{given}", encoded=True)
+        url = URL(f"{self.url}{path}?{given}", encoded=True)
         response = await self._session.request(
             method, url, headers=headers, data=data, timeout=timeout, allow_redirects=False
         )
@@ -123,10 +136,10 @@ class Transport:
         try:
             error = msgspec.json.decode(await response.read(), type=_Refusal).error
         except (msgspec.DecodeError, UnicodeError):
-            message = f"{self._url} answered HTTP {response.status}. Check TOKENTEE_URL, and any proxy in between."
+            message = f"{self.url} answered HTTP {response.status}. Check TOKENTEE_URL, and any proxy in between."
             error = Error("http_error", message)
         wait = response.headers.get("Retry-After", "")
         return ApiError(response.status, error.code, error.message, int(wait) if wait.isdecimal() else None)
 
     def _not_a_gateway(self, cause: str) -> ApiError:
-        return ApiError(200, "invalid_response", f"{self._url} does not answer like a tokentee gateway ({cause}).")
+        return ApiError(200, "invalid_response", f"{self.url} does not answer like a tokentee gateway ({cause}).")

@@ -48,6 +48,7 @@ class Settings(Struct, forbid_unknown_fields=True, kw_only=True):
     orphan_timeout: Seconds = 30
     queue_timeout: Seconds = 600
     drain_timeout: Seconds = 25
+    publisher_timeout: Annotated[float, Meta(ge=3, le=86400)] = 15
 
     heartbeat: Seconds = 15
     frozen_timeout: Seconds = 30

@@ -1,5 +1,6 @@
 """Keeps a process's lease in one partition, and sweeps the deadlines that Redis finds overdue."""
 
+import math
 import time
 
 from prometheus_client import Counter
@@ -11,6 +12,7 @@ from tokentee_core.store.codec.script import ScriptCall
 from tokentee_core.store.partition import Partition
 
 TAKEOVERS = Counter("tokentee_takeovers", "Tasks taken from a lost worker")
+LOST_PUBLISHERS = Counter("tokentee_lost_publishers", "Published tasks that failed because their publisher fell silent")
 CANCELS = Counter("tokentee_cancels", "Tasks cancelled", ["cause"])
 
 
@@ -27,17 +29,21 @@ class Lease:
             Deadlines.LEASES: (leasing.expire_leases(settings, by_worker=bool(announce)), TAKEOVERS),
             Deadlines.QUEUED: (leasing.expire_queued(settings), None),
             Deadlines.UNWATCHED: (leasing.cancel_unwatched(settings), CANCELS.labels("unwatched")),
+            Deadlines.PUBLISHERS: (leasing.expire_publishers(settings), LOST_PUBLISHERS),
         }
         self._renew = leasing.renew_lease(partition.member, settings)
-        self._renewed_at = self._sweeps_from = 0.0
+        self._renewed_at = self._sweeps_from = self._in_touch_since = 0.0
+        # A publisher is silent while no gateway is there, so only a gateway that has been there all along may judge.
+        self._judges_publishers_after = math.inf if announce else settings.publisher_timeout
 
     async def renew(self) -> bool:
         """Returns whether more is overdue."""
         began, partition = time.monotonic(), self._partition
         renewal = await partition.run_for_lease(self._renew)
         # Whatever kept this process from Redis may have kept others too, so they get a lease's time to come back.
-        if self._renewed_at and time.monotonic() - self._renewed_at > self._length / 2:
-            self._sweeps_from = time.monotonic() + self._length
+        if time.monotonic() - self._renewed_at > self._length / 2 or not self._renewed_at:
+            self._sweeps_from = self._renewed_at and time.monotonic() + self._length
+            self._in_touch_since = time.monotonic()
         self._renewed_at = began
         if self._announce and (renewal.must_announce or not partition.admitted.is_set()):
             self.contested = await partition.run_for_lease(self._announce)
@@ -47,6 +53,9 @@ class Lease:
         return any([await self._sweep(deadlines) for deadlines in renewal.overdue])
 
     async def _sweep(self, deadlines: Deadlines) -> bool:
+        in_touch_for = time.monotonic() - self._in_touch_since
+        if deadlines is Deadlines.PUBLISHERS and in_touch_for < self._judges_publishers_after:
+            return False
         call, counter = self._sweeps[deadlines]
         swept = await self._partition.run_for_lease(call)
         if counter:

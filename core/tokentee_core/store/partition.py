@@ -29,7 +29,7 @@ SMALL_BYTES = 1 << 14
 BULK_BYTES = 1 << 18
 """Anything larger travels in parts of this size, which take turns."""
 BULK_CALLS_AT_ONCE = 16
-SUBMITS_AT_ONCE = 32
+CALLS_AT_ONCE = 32
 """For each tenant. A link is first come, first served, so a burst has to wait before it and not in it."""
 LONGEST_STRING_JOB = 1 << 23
 """A longer one is stored as a list. lua/lib/bytes.lua says why."""
@@ -67,7 +67,7 @@ class Partition:
         self.commands = CommandLink(topology, self.slot, resync)
         self._bulk = CommandLink(topology, self.slot, resync)
         self._bulk_turns = asyncio.Semaphore(BULK_CALLS_AT_ONCE)
-        self._submit_turns: dict[str, asyncio.Semaphore] = defaultdict(partial(asyncio.Semaphore, SUBMITS_AT_ONCE))
+        self._turns: dict[str, asyncio.Semaphore] = defaultdict(partial(asyncio.Semaphore, CALLS_AT_ONCE))
         self._lease = CommandLink(topology, self.slot, resync)
         self.subscription = Subscription(topology, self.slot, self._prefix + member, on_notice, resync)
         self.links = (self.commands, self._bulk, self._lease, self.subscription)
@@ -79,6 +79,11 @@ class Partition:
         """Runs a script that takes or returns up to BULK_BYTES."""
         async with self._bulk_turns:
             return await self._run(self._bulk, call)
+
+    async def run_in_turn(self, tenant: str, call: ScriptCall[T], first: Command = ()) -> T:
+        """Runs a script that a tenant may bring in bursts, after the command `first`."""
+        async with self._turns[tenant]:
+            return await self._run(self.commands, call, first)
 
     async def run_for_lease(self, call: ScriptCall[T]) -> T:
         return await self._run(self._lease, call)
@@ -107,8 +112,7 @@ class Partition:
             part = job[start : start + BULK_BYTES]
             await self.run_bulk(submitting.append_job(task_id, start, part, UNSUBMITTED_JOB_STAYS, as_list))
         store_job = ("SET", self._job_key(task_id), job, "NX", "EX", UNSUBMITTED_JOB_STAYS) if is_small else ()
-        async with self._submit_turns[tenant]:
-            return await self._run(self.commands, call, store_job)
+        return await self.run_in_turn(tenant, call, store_job)
 
     async def get_job(self, task_id: str, size: int) -> bytes:
         """It is shorter than `size` if the task has ended meanwhile."""

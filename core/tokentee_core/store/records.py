@@ -17,6 +17,7 @@ class About(Struct, array_like=True):
     step: int
     channel: str | None
     upstream: str
+    user: str | None = None
 
 
 class Submission(Struct, kw_only=True):
@@ -33,6 +34,10 @@ class Submission(Struct, kw_only=True):
     by_token: bool = False
     call: Call | None = None
     """It is set for a pass-through."""
+    user: str | None = None
+    publish: bool = False
+    start_within: float | None = None
+    """The seconds that a publisher has for its first batch."""
 
 
 class SubmitOutcome(Enum):

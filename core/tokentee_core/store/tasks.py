@@ -51,7 +51,7 @@ def _storage_full(who: str, setting: str) -> ApiError:
 
 async def _digest(new: Submission) -> str:
     # Keys are sorted only for the digest, because models heed the order of a schema's properties.
-    call = [new.call.path, new.call.caller] if new.call else []
+    call = [new.call.path, new.call.caller] if new.call else ["published"] * new.publish
     canonical = msgspec.json.encode([new.upstream, new.params, new.request, *call], order="sorted")
     await yield_after_bulk(len(canonical))
     digest = hashlib.sha256(canonical).hexdigest()[:32]
@@ -66,7 +66,7 @@ async def submit(store: Store, new: Submission) -> Receipt:
     task_id = new_task_id(topics.get("channel") or topics.get("bubble"))
     if new.channel and not new.msg_id:
         topics["bubble"] = topic_of(new.tenant, new.channel, task_id)
-    about = About(new.msg_id or task_id, new.step, new.channel, new.upstream)
+    about = About(new.msg_id or task_id, new.step, new.channel, new.upstream, new.user)
     digest = await _digest(new) if new.msg_id else None
     job = submitting.encode_job(new, about)
     await yield_after_bulk(len(job))

@@ -28,11 +28,16 @@ def digit_of(topic: str) -> str:
 
 
 def is_task(topic: str) -> bool:
-    return topic[0] not in "BCR"
+    return topic[0] not in "BCPR"
 
 
 def reply_topic(task_id: str) -> str:
     return "R" + task_id
+
+
+def end_topic(task_id: str) -> str:
+    """Its one entry tells a publisher that the task has ended."""
+    return "P" + task_id
 
 
 def new_task_id(beside: str | None) -> str:

@@ -166,6 +166,7 @@ def describe_task(
         msg_id=about.msg_id,
         channel=about.channel,
         upstream=about.upstream,
+        user=about.user,
         attempt=attempt,
         created_at=timestamp(created),
         finished_at=timestamp(ended) if ended else None,

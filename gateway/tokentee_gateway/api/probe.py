@@ -65,7 +65,7 @@ class _Probe:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         body = () if scope["method"] == "HEAD" else self._events()
-        self._hub.open_streams[self._ending.set] = None
+        self._hub.open_streams[self._ending.set] = True
         headers = Sse.headers | stream_headers(self._hub.settings.heartbeat)
         try:
             await StreamingResponse(body, headers=headers)(scope, receive, send)

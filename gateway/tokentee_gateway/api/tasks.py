@@ -51,7 +51,8 @@ async def create(context: Context) -> ASGIApp:
     # What would refuse the stream is checked first, so that a refusal leaves no task behind.
     format = format_of(context, TASK_FORMATS)
     cursor_of(context, format)
-    context.access.require_scope("submit")
+    if not context.access.may("publish"):
+        context.access.require_scope("submit")
     wants_stream = any(media_type in context.request.headers.get("accept", "") for media_type in EVENT_STREAMS)
     new = await context.body(NewTask)
     receipt = await submit(context, new, will_read=wants_stream)
@@ -59,18 +60,19 @@ async def create(context: Context) -> ASGIApp:
     if wants_stream:
         return open_stream(context, receipt.task_id, format, headers)
     if receipt.outcome is SubmitOutcome.CREATED:
-        task = _as_queued(new, receipt)
+        task = _as_created(new, receipt)
     else:
         task = await context.read_task(receipt.task_id)
     return json_response(context.shown(task), 202 if receipt.is_new else 200, headers)
 
 
-def _as_queued(new: NewTask, receipt: Receipt) -> Task:
+def _as_created(new: NewTask, receipt: Receipt) -> Task:
     """A new task holds nothing but what was submitted, so it need not be read back."""
     message = Message()
     message.apply(Queued(new.step, new.metadata))
-    about = About(new.msg_id or receipt.task_id, new.step, new.channel, new.upstream)
-    return describe_task(receipt.task_id, about, message, Done("queued"), 0, receipt.created, 0)
+    about = About(new.msg_id or receipt.task_id, new.step, new.channel, new.upstream, new.user)
+    state = Done("running" if new.publish else "queued")
+    return describe_task(receipt.task_id, about, message, state, int(new.publish), receipt.created, 0)
 
 
 @operations.add("GET", "/v1/tasks/{taskId}", "getTask", "The task, with its text so far.", replies={200: Task})

@@ -13,6 +13,7 @@ from tokentee_core.store.transcripts import timestamp
 from tokentee_gateway.http.responses import json_response
 from tokentee_gateway.routing.context import Context, checked_name
 from tokentee_gateway.routing.operation import Operations
+from tokentee_gateway.routing.submit import User
 
 
 class NewToken(Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
@@ -22,6 +23,7 @@ class NewToken(Struct, rename="camel", forbid_unknown_fields=True, kw_only=True)
     ttl: Annotated[float, Meta(gt=0, le=30 * 86400)] = 3600
     upstreams: list[str] | None = None
     overrides: dict[str, Any] | None = None
+    sub: User | None = None
 
 
 class Token(Struct, rename="camel"):
@@ -47,10 +49,9 @@ async def create(context: Context) -> ASGIApp:
     if new.task_id is not None and not TASK_ID.fullmatch(new.task_id):
         raise invalid("taskId must be the id of a task.")
     expires = expiry_after(new.ttl)
+    claims = new.channel, new.task_id, new.scopes, new.upstreams, new.overrides, new.sub
     try:
-        token = mint_until(
-            access.key, access.tenant, expires, new.channel, new.task_id, new.scopes, new.upstreams, new.overrides
-        )
+        token = mint_until(access.key, access.tenant, expires, *claims)
     except ValueError as error:
         raise invalid(f"{error}.") from None
     return json_response(Token(token, timestamp(expires * 1_000_000)))

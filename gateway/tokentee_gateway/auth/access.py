@@ -77,12 +77,20 @@ class Access:
     async def require_task(self, scope: Scope, task_id: str) -> None:
         """Refuses a token that lacks the scope or is neither for this task nor for its channel."""
         self.require_scope(scope)
-        if self.claims is None or self.claims.task_id == task_id:
-            return
-        if not self.claims.channel:
-            raise _forbidden("This token is for another task.")
-        if not await is_in_channel(self.store, self.tenant, self.claims.channel, task_id):
+        self.require_unless_for_channel(task_id)
+        if self.channel and not await is_in_channel(self.store, self.tenant, self.channel, task_id):
             raise task_not_found()
+
+    def require_unless_for_channel(self, task_id: str) -> None:
+        """Refuses a token for another task. The caller checks the task's channel."""
+        if self.claims and self.claims.task_id not in (None, "", task_id):
+            raise _forbidden("This token is for another task.")
+
+    def user(self, named: str | None) -> str | None:
+        """A key may name any user. A token has its own."""
+        if self.claims and named not in (None, self.claims.user):
+            raise _forbidden("A token's user is its sub claim. Only an API key may name a user.")
+        return self.claims.user if self.claims else named
 
     def read_token(self, task_id: str) -> str | None:
         """Returns a token for the task's eventsUrl, if one is needed and this caller may have it."""

@@ -10,13 +10,14 @@ from tokentee.transport.frames import CALL_HEADER
 from tokentee_core.announcement import Announcement
 from tokentee_core.errors import invalid
 from tokentee_gateway.auth.access import Access
-from tokentee_gateway.routing.context import Context
+from tokentee_gateway.routing.context import Context, checked_name
 from tokentee_gateway.routing.operation import parameter
 from tokentee_gateway.routing.submit import NewTask
 
 TASK_HEADERS = (
     parameter("header", "X-Upstream", "The upstream's name."),
     parameter("header", "X-Msg-Id", "The task's msgId."),
+    parameter("header", "X-User", "The task's user. It needs an API key."),
     parameter("header", "X-Step", "The task's step.", type="integer", minimum=0, maximum=9999),
     parameter("header", "X-Cancel-If-Unwatched-For", "In seconds; 0 for never.", type="number", minimum=0),
 )
@@ -51,6 +52,7 @@ def stock_task(
         request=request,
         upstream=upstream,
         channel=channel,
+        user=checked_name("X-User", user) if (user := text_header(context, "X-User")) else None,
         msg_id=text_header(context, "X-Msg-Id") or msg_id or text_header(context, CALL_HEADER),
         step=int(_number(context, "X-Step", int, 9999, step)),
         metadata={"model": (isinstance(model, str) and model[:256]) or (announced and announced.model) or upstream},

@@ -21,7 +21,7 @@ from tokentee_gateway.auth.access import Access
 from tokentee_gateway.capacity import Capacity
 from tokentee_gateway.fanout.feed import Feed
 from tokentee_gateway.fanout.group import SUBGROUP_SIZE
-from tokentee_gateway.fanout.reply_feed import ReplyFeed
+from tokentee_gateway.fanout.reply_feed import Reader, ReplyFeed
 from tokentee_gateway.fanout.viewer_counts import ViewerCounts
 
 log = logging.getLogger(__name__)
@@ -37,8 +37,8 @@ class Hub:
         self.settings = settings
         self.store = Store(settings, self)
         self.closing = False
-        self.open_streams: dict[Callable[[], None], None] = {}
-        """For each open stream, the function that ends it."""
+        self.open_streams: dict[Callable[[], None], bool] = {}
+        """For each open stream, the function that ends it, and whether it is a viewer."""
         self.capacity = Capacity(settings)
         self.viewer_counts = ViewerCounts(settings)
         self.catch_ups = asyncio.Semaphore(CATCH_UPS_AT_ONCE)
@@ -53,7 +53,7 @@ class Hub:
         self._loop = asyncio.get_running_loop()
         await self.store.__aenter__()
         self._loops.start(self._send_heartbeats())
-        metrics.VIEWERS.set_function(lambda: len(self.open_streams))
+        metrics.VIEWERS.set_function(lambda: sum(self.open_streams.values()))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -69,11 +69,11 @@ class Hub:
         self.capacity.require_room_for_stream(len(self.open_streams))
 
     @contextmanager
-    def streaming(self, access: Access, end: Callable[[], None]) -> Iterator[None]:
+    def streaming(self, access: Access, end: Callable[[], None], *, is_viewer: bool = True) -> Iterator[None]:
         """Counts an open stream. `end` is called if the gateway shuts down or the caller's token expires."""
         self.require_room(access)
         self.viewer_counts.change(access, +1)
-        self.open_streams[end] = None
+        self.open_streams[end] = is_viewer
         expiry = self._loop.call_later(access.expires - time.time(), end) if access.expires else None
         try:
             yield
@@ -94,6 +94,17 @@ class Hub:
         assert isinstance(feed, ReplyFeed)
         feed.viewers += 1
         return feed
+
+    @contextmanager
+    def reading(self, topic: str, reader: Reader) -> Iterator[None]:
+        """For a topic that Redis sends without a watch."""
+        feed = self.enter_reply(topic)
+        feed.readers.append(reader)
+        try:
+            yield
+        finally:
+            feed.readers.remove(reader)
+            self.leave(feed, complete=True)
 
     def leave(self, feed: Feed | ReplyFeed, *, complete: bool) -> None:
         feed.viewers -= 1

@@ -1,4 +1,4 @@
-"""The readers of one task's reply on one gateway."""
+"""The readers of one task's reply on one gateway, or the publisher that waits there for the task's end."""
 
 from typing import Protocol
 

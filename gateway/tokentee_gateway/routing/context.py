@@ -93,7 +93,7 @@ class Context:
         if not self.access.may("read"):
             task.text = task.reasoning = ""
             task.tool_calls, task.sources, task.data, task.parts = [], [], [], []
-            task.metadata = task.provider_data = task.usage = task.model = None
+            task.metadata = task.provider_data = task.usage = task.model = task.user = None
             task.error = task.error and Error(task.error.code, "A token with the read scope can see the message.")
         token = self.access.read_token(task.task_id)
         task.events_url = f"{self.prefix()}/v1/tasks/{task.task_id}/events" + (f"?token={token}" if token else "")

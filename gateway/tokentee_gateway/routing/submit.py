@@ -29,8 +29,17 @@ LOOK_UPS_OF = "/"
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 
 
+PUBLISHED_BY = "publisher"
+"""What a published task has for its upstream."""
+
+User = Annotated[str, Meta(min_length=1, max_length=256)]
+
+
 class NewTask(Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
-    request: dict[str, Any]
+    request: dict[str, Any] | None = None
+    publish: bool = False
+    start_within: Annotated[float, Meta(gt=0, le=86400)] | None = None
+    user: User | None = None
     msg_id: str | None = None
     step: Annotated[int, Meta(ge=0, le=9999)] = 0
     channel: str | None = None
@@ -67,26 +76,24 @@ def _require_own(own: Upstream | None, announced: Announcement) -> None:
 
 
 async def submit(context: Context, new: NewTask, *, will_read: bool = True, call: Call | None = None) -> Receipt:
-    """`will_read` says that the response carries the answer, which a token then needs the read scope for."""
-    if new.channel is None:
-        new.channel = context.access.channel
+    """`will_read` says that the response carries the answer, which a token then needs the read scope for.
+
+    `new` gains what the caller's credential says of it.
+    """
+    access = context.access
+    new.channel, new.user = access.channel if new.channel is None else new.channel, access.user(new.user)
     for field, name in (("msgId", new.msg_id), ("channel", new.channel)):
         if name is not None:
             checked_name(field, name)
-    context.access.require_channel("submit", new.channel)
+    access.require_channel("publish" if new.publish else "submit", new.channel)
     if will_read:
-        context.access.require_scope("read")
-        context.hub.require_room(context.access)
+        access.require_scope("read")
+        context.hub.require_room(access)
     if new.metadata is not None and len(to_json(new.metadata)) > MOST_METADATA_BYTES:
         raise ApiError(413, "metadata_too_large", f"metadata is larger than {MOST_METADATA_BYTES} bytes as JSON.")
-    request = override(new.request, call.route.adapt(context.access.overrides) if call else context.access.overrides)
     if call and call.route.role != "generate" and new.channel:
         new.channel = LOOK_UPS_OF + new.channel
-    params = new.params and override_params(new.params, context.access.overrides)
-    announced = await require_upstream(context, new.upstream)
-    _check_params(params, announced)
-    if not call and (announced or UNANNOUNCED).asks_for_several_answers(request):
-        raise invalid("A task has one answer. Leave out the number of choices, and submit a task for each.")
+    request, params = _check_published(new) if new.publish else await _check_request(context, new, call)
     traceparent = context.request.headers.get("traceparent", "")
     submission = Submission(
         tenant=context.access.tenant,
@@ -101,6 +108,9 @@ async def submit(context: Context, new: NewTask, *, will_read: bool = True, call
         traceparent=traceparent if _TRACEPARENT.fullmatch(traceparent) else None,
         by_token=context.access.token is not None,
         call=call,
+        user=new.user,
+        publish=new.publish,
+        start_within=new.start_within,
     )
     receipt = await tasks.submit(context.store, submission)
     if receipt.is_new:
@@ -108,6 +118,27 @@ async def submit(context: Context, new: NewTask, *, will_read: bool = True, call
         ids = {"taskId": receipt.task_id, "msgId": new.msg_id or receipt.task_id}
         log.debug("task submitted", extra={"fields": ids | {"tenant": context.access.tenant, "upstream": new.upstream}})
     return receipt
+
+
+def _check_published(new: NewTask) -> tuple[dict[str, Any], dict[str, str]]:
+    if new.request is not None or new.params or new.upstream != "default":
+        raise invalid("A published task calls no upstream. Leave out request, upstream and params.")
+    new.upstream = PUBLISHED_BY
+    return {}, {}
+
+
+async def _check_request(context: Context, new: NewTask, call: Call | None) -> tuple[dict[str, Any], dict[str, str]]:
+    """Returns the request and the params, with the token's overrides."""
+    if new.request is None or new.start_within:
+        raise invalid('A task needs `request`, or else "publish": true, which alone may have startWithin.')
+    overrides = context.access.overrides
+    request = override(new.request, call.route.adapt(overrides) if call else overrides)
+    params = new.params and override_params(new.params, overrides)
+    announced = await require_upstream(context, new.upstream)
+    _check_params(params, announced)
+    if not call and (announced or UNANNOUNCED).asks_for_several_answers(request):
+        raise invalid("A task has one answer. Leave out the number of choices, and submit a task for each.")
+    return request, params
 
 
 def _check_params(params: dict[str, str], announced: Announcement | None) -> None:

@@ -155,4 +155,64 @@ export function createClient(options: ClientOptions): Client;
 /** A `fetch` for a stock SDK. Its calls through a gateway resume after a lost connection, and an abort cancels them. */
 export function createFetch(options?: { fetch?: typeof fetch }): typeof fetch;
 
+/** Returns a subclass of AG-UI's `HttpAgent` whose `connectAgent()` joins the run of its thread. */
+export function joinable<Agent extends new (...given: any[]) => object>(HttpAgent: Agent): Agent;
+
+/** An event as the API describes it, or `{ type: "usage", usage }`. Text stands for a `delta`. */
+export type Published = string | { readonly type: string; readonly [field: string]: unknown };
+
+export interface NewTask {
+  channel?: string;
+  /** Random by default. */
+  msgId?: string;
+  step?: number;
+  metadata?: unknown;
+  user?: string;
+  cancelIfUnwatchedFor?: number;
+  /** Seconds until the first batch is due, if another process publishes. */
+  startWithin?: number;
+}
+
+export interface OpenTask {
+  readonly taskId: string;
+  readonly msgId?: string;
+  readonly eventsUrl?: string;
+}
+
+/** Await each write: it waits while the gateway is too far behind. Writes after a stop are dropped. */
+export interface Answer {
+  readonly taskId: string;
+  readonly eventsUrl: string | undefined;
+  /** It aborts when the task is cancelled or fails. Give it to the model's call and to the tools. */
+  readonly signal: AbortSignal;
+  readonly text: (text: string) => Promise<void>;
+  readonly reasoning: (text: string) => Promise<void>;
+  readonly send: (event: Published) => Promise<void>;
+}
+
+type Items = AsyncIterable<Published> | Iterable<Published> | ReadableStream<Published>;
+type MakeItems = (signal: AbortSignal) => Items | Promise<Items>;
+type Outcome = { readonly taskId: string; readonly status: Status };
+
+export interface Publisher {
+  /** Makes a task for `publish` or `run`, which any process may then call. */
+  readonly openTask: (task?: NewTask) => Promise<Required<OpenTask>>;
+  /** Ends the task when `block` ends, and fails it with what `block` throws. A cancel resolves it at once. */
+  readonly publish: (task: NewTask | OpenTask, block: (answer: Answer) => unknown) => Promise<Outcome>;
+  /** Resolves once the task is open, and publishes in the background. A repeated msgId does not run it again. */
+  readonly run: (source: Items | MakeItems, task?: NewTask | OpenTask) => Promise<OpenTask>;
+  /** Resolves when all runs have finished. */
+  readonly close: () => Promise<void>;
+}
+
+export function createPublisher(options?: {
+  url?: string | URL;
+  /** An API key, or a token with the scope `publish`. */
+  token?: string | (() => string | Promise<string>);
+  /** Seconds that an outage may last. Default 60. */
+  retryFor?: number;
+  /** Gets what a run throws. Default `console.error`. */
+  onError?: (error: unknown) => void;
+}): Publisher;
+
 export function isFinished(bubble: { readonly status: Status }): boolean;

@@ -5,7 +5,9 @@ import { isFinished } from "./client/fold.js";
 import { Http, newId, problemOf } from "./client/http.js";
 import { Store } from "./client/store.js";
 
+export { joinable } from "./client/ag-ui.js";
 export { createFetch } from "./client/fetch.js";
+export { createPublisher } from "./client/publisher.js";
 export { isFinished };
 
 const SUBMIT_FOR = 60_000;

@@ -13,9 +13,12 @@ from tests.support.processes import until
 from tests.support.proxy import Proxy
 from tests.support.redis import RedisServer
 from tests.support.stack import Stack
+from tokentee import AsyncClient
 
 LEASE = 2
 VIEWERS = 3
+PUBLISHED = 0.2
+"""The share of tasks that have a publisher and no worker."""
 PATIENCE = 30
 """A stream that has had no event for this long counts as one that never ends."""
 NETWORK = (aiohttp.ClientError, TimeoutError, ValueError)  # A line that was cut is a ValueError.
@@ -32,6 +35,7 @@ VIOLATIONS = [
     "wrong answers",
     "streams that never ended",
     "upstream calls left open",
+    "agents left running",
     "streams without exactly one done",
     "tasks broken by another's fault",
 ]
@@ -49,7 +53,8 @@ class Chaos:
         self.stack, self.redis, self.proxy, self.seed, self.patience = stack, redis, proxy, seed, patience
         self.prefix = redis.client.keys("*:leases")[0].removesuffix("leases")
         proxy.rewrite = lambda data: data.replace(*UNDECODABLE)
-        self.tally = Counter()
+        self.tally, self.running_agents = Counter(), 0
+        self.clients = [AsyncClient(gateway.api.url, "", timeout=3) for gateway in stack.gateways]
 
     async def cause_faults(self, faults):
         rng = random.Random(self.seed)
@@ -102,20 +107,18 @@ class Chaos:
         length, cancels = rng.randint(10, 200), rng.random() < 0.1
         damage = rng.choices([None, "undecodable job", "script error"], [94, 3, 3])[0]
 
-        async def answer(call):
-            attempt = len(case.calls)  # Each call says something else, so that a mix of two shows.
-            for n in range(length):
-                if not call.closed.is_set():
-                    call.text(f"{number}.{attempt}.{n}你 ")
-                    await asyncio.sleep(0.04)
-            if not cancels:
-                call.finish()
+        names = {"channel": f"c{number // 5}", "msgId": f"m{number}"}
 
-        case = self.stack.upstream.case(answer)
-        request = case.request | {"undecodable": damage == "undecodable job"}
-        body = {"request": request, "channel": f"c{number // 5}", "msgId": f"m{number}"}
-        task = await self.call(rng, "POST", "/v1/tasks", body)
-        paths = [task["eventsUrl"]] * (VIEWERS - 1) + [f"/v1/channels/{body['channel']}/events?msgId={body['msgId']}"]
+        async def words(attempt):
+            for n in range(length):
+                yield f"{number}.{attempt}.{n}你 "
+                await asyncio.sleep(0.04)
+
+        if rng.random() < PUBLISHED and damage != "undecodable job":
+            task, said = await self.publish(rng, names, words(1), finishes=not cancels)
+        else:
+            task, said = await self.submit(rng, names, words, damage, finishes=not cancels)
+        paths = [task["eventsUrl"]] * (VIEWERS - 1) + [f"/v1/channels/{names['channel']}/events?msgId={names['msgId']}"]
         seen = [[] for _ in paths]
         viewers = [
             asyncio.create_task(self.view(random.Random(rng.random()), *pair)) for pair in zip(paths, seen, strict=True)
@@ -135,16 +138,50 @@ class Chaos:
             viewer.cancel()
         self.tally["streams that never ended"] += len(stuck)
         if stored := await self.call(rng, "GET", f"/v1/tasks/{task['taskId']}"):
-            self.judge(case, stored, seen)
-            if stored["error"] and stored["error"]["code"] in ("internal_error", "state_lost"):
+            self.judge(said(), stored, seen)
+            if stored["error"] and stored["error"]["code"] in ("internal_error", "state_lost", "publisher_lost"):
                 self.tally[f"fault: {damage}" if damage else "tasks broken by another's fault"] += 1
         else:
             self.tally["wrong answers"] += VIEWERS
 
-    def judge(self, case, task, seen):
+    async def submit(self, rng, names, words, damage, *, finishes):
+        """Returns the task, and a function that lists what each call to the model has said."""
+
+        async def answer(call):
+            async for word in words(len(case.calls)):  # Each call says something else, so that a mix of two shows.
+                if call.closed.is_set():
+                    return
+                call.text(word)
+            if finishes:
+                call.finish()
+
+        case = self.stack.upstream.case(answer)
+        request = case.request | {"undecodable": damage == "undecodable job"}
+        task = await self.call(rng, "POST", "/v1/tasks", {"request": request, **names})
+        return task, lambda: [call.sent_text for call in case.calls]
+
+    async def publish(self, rng, names, words, *, finishes):
+        """Like `submit`. Its client knows one gateway, and so has to wait for that one."""
+        said = []
+
+        async def agent():
+            self.running_agents += 1
+            try:
+                async for word in words:
+                    said.append(word)
+                    yield word
+                if not finishes:
+                    await asyncio.Event().wait()
+            finally:
+                self.running_agents -= 1
+
+        self.tally["published tasks"] += 1
+        task = await rng.choice(self.clients).run(agent(), channel=names["channel"], msg_id=names["msgId"])
+        return {"taskId": task.task_id, "eventsUrl": task.events_url}, lambda: ["".join(said)]
+
+    def judge(self, said, task, seen):
         self.tally[f"tasks {task['status']}"] += 1
         self.tally["restarts"] += max(task["attempt"] - 1, 0)
-        said = [call.sent_text for call in case.calls]
         text = task["text"]
         is_true = text in said if task["status"] == "completed" else any(s.startswith(text) for s in [*said, ""])
         for events in seen:
@@ -183,8 +220,11 @@ async def chaos(folder, tasks, seed, at_once=200, without=None, faults=FAULTS, p
                     await troubles
             proxy.heal()
             with suppress(AssertionError):
-                await until(lambda: not stack.upstream.open_calls, 10)
+                await until(lambda: not (stack.upstream.open_calls or run.running_agents), 10)
             run.tally["upstream calls left open"] = len(stack.upstream.open_calls)
+            run.tally["agents left running"] = run.running_agents
+            with suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.gather(*(client.close() for client in run.clients)), 10)
             return run.tally
     finally:
         redis.kill()

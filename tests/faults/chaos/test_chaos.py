@@ -7,7 +7,7 @@ async def test_a_short_chaos_run(tmp_path):
     tally = await chaos(tmp_path, tasks=240, seed=1, at_once=60)
     assert {name: tally[name] for name in VIOLATIONS} == dict.fromkeys(VIOLATIONS, 0)
     assert tally["tasks completed"] > 150
-    assert tally["restarts"] and tally["resumes"]
+    assert tally["restarts"] and tally["resumes"] and tally["published tasks"]
     assert tally["fault: undecodable job"] and tally["fault: script error"]
 
 

@@ -4,7 +4,7 @@ import jwt
 
 KEY, OLD_KEY, OTHER_KEY, METRICS_KEY = (f"{name}-{'k' * 64}" for name in ("new", "old", "other", "metrics"))
 KEYED = {"api_keys": f"acme:{KEY},acme:{OLD_KEY},rival:{OTHER_KEY}", "key": KEY}
-ALL_SCOPES = ["read", "cancel", "submit"]
+ALL_SCOPES = ["read", "cancel", "submit", "publish"]
 
 
 def token(key=KEY, algorithm="HS256", headers=None, **claims):

@@ -11,6 +11,7 @@ from tokentee_core.config.settings import Settings
 from tokentee_gateway.app import Gateway
 
 KEYS = {"key", "second key"}
+OF_A_TASK = ["read", "cancel", "publish"]
 RIVALS = {"rival's key", "rival's token"}
 INVALID = {
     "nothing",
@@ -50,6 +51,12 @@ UPSTREAM_FOR = {
 }
 RULES = {
     "POST /v1/tasks": for_channel("submit") | RIVALS,
+    "POST /v1/tasks/{taskId}/events": for_task("publish"),
+    "GET /v1/tasks/{taskId}/status": for_task("publish"),
+    # Each batch is refused by itself, inside a 200. test_publishing.py has those refusals.
+    "POST /v1/events": for_task("publish")
+    | RIVALS
+    | {"other task's token", "other channel's token", "rival's token for the task"},
     "GET /v1/tasks": KEY_ONLY,
     "GET /v1/tasks/{taskId}": for_task("read"),
     "GET /v1/tasks/{taskId}/events": for_task("read"),
@@ -101,12 +108,12 @@ def credentials(channel, task_id, upstream="default"):
         "full token": of_channel(),
         "full token in the URL": {"params": {"token": token(channel=channel, upstreams=[upstream])}},
         **{f"{scope} token": of_channel(scopes=[scope]) for scope in ALL_SCOPES},
-        **{f"task's {scope} token": bearer(token(taskId=task_id, scopes=[scope])) for scope in ("read", "cancel")},
-        "other task's token": bearer(token(taskId="0" * 32, scopes=["read", "cancel"])),
+        **{f"task's {scope} token": bearer(token(taskId=task_id, scopes=[scope])) for scope in OF_A_TASK},
+        "other task's token": bearer(token(taskId="0" * 32, scopes=OF_A_TASK)),
         "other channel's token": of_channel(channel=channel + "x"),
         "rival's key": bearer(OTHER_KEY),
         "rival's token": of_channel(OTHER_KEY, iss="rival"),
-        "rival's token for the task": bearer(token(OTHER_KEY, iss="rival", taskId=task_id, scopes=["read", "cancel"])),
+        "rival's token for the task": bearer(token(OTHER_KEY, iss="rival", taskId=task_id, scopes=OF_A_TASK)),
         "nothing": {},
         "wrong key": bearer(KEY[:-1]),
         "key in the URL": {"params": {"token": KEY}},
@@ -125,6 +132,8 @@ def body_for(route, channel, case):
     message = {"id": "u", "role": "user", "parts": [{"type": "text", "text": case.marker}]}
     return {
         "POST /v1/tasks": {"request": case.request, "channel": channel},
+        "POST /v1/tasks/{taskId}/events": [],
+        "POST /v1/events": [],
         "POST /v1/tokens": {"channel": channel, "scopes": ["read"]},
         **{each: case.request for each in GENERATING + LOOKING_UP if each.startswith("POST")},
         "POST /v1/ai-sdk/chat": {"id": channel, "messages": [message]},
@@ -133,6 +142,8 @@ def body_for(route, channel, case):
 
 async def running_task(stack, route, channel):
     case = stack.upstream.case()
+    if route in ("POST /v1/tasks/{taskId}/events", "GET /v1/tasks/{taskId}/status"):
+        return await stack.api.open_task(channel=channel, msgId="m")
     if not route.endswith("/reply"):
         return await stack.api.submit(case, channel=channel, msgId="m")
     named = {"X-Channel": channel, "X-Call-Id": "m"}
@@ -158,6 +169,7 @@ async def test_who_gets_in(keyed, route):
         task, upstream = await running_task(keyed, route, channel), UPSTREAM_FOR.get(route, "default")
         options = credentials(channel, task["taskId"], upstream)[kind]
         options["headers"] = options.get("headers", {}) | {"X-Channel": channel, "X-Upstream": upstream}
+        options["params"] = options.get("params", {}) | {"batch": "1"}
         path = template.replace("{path:path}", "models" if method == "GET" else "chat/completions")
         path = path.format(taskId=task["taskId"], channel=channel, chatId=channel, msgId="m", upstream=upstream)
 

@@ -264,7 +264,7 @@ def test_both_clients_have_the_same_methods():
         methods = {name: getattr(kind, name) for name in dir(kind) if name == "__init__" or name[0] != "_"}
         return {name: inspect.signature(method).parameters for name, method in methods.items()}
 
-    assert shape(Client) == shape(AsyncClient)
+    assert shape(Client) == {name: given for name, given in shape(AsyncClient).items() if name != "run"}
 
 
 async def test_the_commands_start_without_loading_the_client():

@@ -5,7 +5,8 @@ import { createElement as h, useEffect } from "react";
 import { createRoot } from "react-dom/client";
 import { createFetch } from "../../../gateway/tokentee_gateway/static/client.js";
 
-const { gateway, id, headers, durable, ownChat } = JSON.parse(new URLSearchParams(location.search).get("options"));
+const { gateway, api = `${gateway}/v1/ai-sdk/chat`, id, headers, durable, ownChat } =
+  JSON.parse(new URLSearchParams(location.search).get("options"));
 const saved = JSON.parse(sessionStorage.getItem(id) ?? "[]");
 window.toolRuns = [];
 window.finishes = [];
@@ -14,13 +15,14 @@ const options = {
   id,
   messages: saved,
   transport: new DefaultChatTransport({
-    api: `${gateway}/v1/ai-sdk/chat`,
+    api,
     body: { model: "m" },
     headers,
     ...(durable && { fetch: createFetch() }),
   }),
   sendAutomaticallyWhen: lastAssistantMessageIsCompleteWithToolCalls,
   onToolCall({ toolCall }) {
+    if (toolCall.toolName === "tide") return; // The agent's route runs this one.
     toolRuns.push(toolCall.input);
     chat.addToolOutput({ tool: toolCall.toolName, toolCallId: toolCall.toolCallId, output: { degrees: 21 } });
   },

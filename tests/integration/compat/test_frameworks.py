@@ -10,9 +10,8 @@ import pytest
 from tests.integration.compat import model
 from tests.integration.compat.conftest import KEY
 from tests.support.api import text_of
+from tests.support.model import NO_TRACING
 from tests.support.processes import Process
-
-NO_TRACING = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false", "OTEL_SDK_DISABLED": "true"}
 
 
 @pytest.mark.parametrize("framework", ["langchain", "pydantic", "agents"])

@@ -2,7 +2,6 @@
 
 import json
 import signal
-import subprocess
 import uuid
 from urllib.parse import quote
 
@@ -10,6 +9,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
+from tests.integration.compat.pages import Chat, bundle
 from tests.support.browser import chromium
 from tests.support.processes import until
 from tests.support.stack import Stack
@@ -17,30 +17,6 @@ from tests.support.upstream import openai_chunk
 
 VERSIONS = [6, 7]
 every_version = pytest.mark.parametrize("version", VERSIONS)
-
-
-class Chat:
-    def __init__(self, page, chat_id):
-        self.page, self.id = page, chat_id
-
-    async def send(self, case, **more):
-        await self.page.evaluate("message => void chat.sendMessage(message)", {"text": case.marker, **more})
-
-    async def shows(self, status, *answers):
-        rendered = """() => [document.querySelector('main')?.dataset.status,
-            ...[...document.querySelectorAll('.assistant')].map(bubble => bubble.textContent)]"""
-
-        async def matches():
-            self._shown = await self.page.evaluate(rendered)
-            return self._shown == [status, *answers]
-
-        try:
-            await until(matches, 40)
-        except AssertionError:
-            pytest.fail(f"the page shows {self._shown}, with the error {await self.get('chat.error?.message')}")
-
-    async def get(self, expression):
-        return await self.page.evaluate(expression)
 
 
 @pytest.fixture(scope="module")
@@ -55,9 +31,7 @@ async def site(packages, tmp_path_factory):
     folder = tmp_path_factory.mktemp("site")
     for version in VERSIONS:
         aliases = [f"--alias:ai=ai-{version}", f"--alias:@ai-sdk/react=ai-react-{version}"]
-        bundle = ["page.js", "--bundle", "--minify", *aliases, f"--outfile={folder}/{version}.js"]
-        subprocess.run([packages / ".bin" / "esbuild", *bundle], cwd=packages.parent, check=True)
-        (folder / f"{version}.html").write_text(f'<meta charset="utf-8"><body><script src="{version}.js"></script>')
+        bundle(packages, folder, version, "page.js", *aliases)
     app = web.Application()
     app.router.add_static("/", folder)
     async with Server(app) as server, chromium() as browser:

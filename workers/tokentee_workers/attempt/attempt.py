@@ -20,7 +20,7 @@ from tokentee_workers.attempt.watchdog import Watchdog
 from tokentee_workers.failure import ConnectionFailure, Failure
 from tokentee_workers.providers.base.provider import Provider
 from tokentee_workers.upstream.body_reader import BodyReader
-from tokentee_workers.upstream.caller import Caller
+from tokentee_workers.upstream.caller import Caller, Changes
 from tokentee_workers.upstream.client import Request
 from tokentee_workers.upstream.response import Response
 from tokentee_workers.writing.write_buffer import FULL, WriteBuffer
@@ -70,7 +70,7 @@ class Attempt:
         """Interrupts the call to the upstream."""
         self._request: Request | None = None
         """It is dropped once there can be no retry, since it may be megabytes."""
-        self._kind, self._adds_usage = caller.provider, False
+        self._kind, self._changes = caller.provider, Changes()
         self._provider: Provider | None = None
         self._reader: BodyReader | None = None
         self._stop_call: StopCall | None = None
@@ -157,7 +157,7 @@ class Attempt:
             self._watchdog.stop()
 
     async def _call_with_retries(self) -> Done:
-        self._request, self._kind, self._stop_call, self._adds_usage = await self._caller.prepare(self._claim)
+        self._request, self._kind, self._stop_call, self._changes = await self._caller.prepare(self._claim)
         self._claim.job.request = Raw()
         retries = 0
         while True:

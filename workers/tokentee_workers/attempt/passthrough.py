@@ -5,7 +5,7 @@ import re
 from tokentee.events import Done
 from tokentee_core.passthrough import ReplyHead
 from tokentee_core.store.codec import replying
-from tokentee_core.store.codec.appending import Write
+from tokentee_core.store.codec.writes import Write
 from tokentee_workers.attempt.attempt import Attempt
 from tokentee_workers.attempt.reply_filter import ReplyFilter
 from tokentee_workers.failure import ConnectionFailure, Failure
@@ -16,6 +16,7 @@ from tokentee_workers.writing.write_buffer import FULL
 
 _PASSED_HEADER = re.compile(
     r"content-type|retry-after(-ms)?|([\w-]+-)?request-?id|[\w-]*ratelimit[\w-]*|openai-(processing-ms|version|model)"
+    r"|x-vercel-ai-ui-message-stream"
 )
 _HEADER_VALUE = re.compile(r"[ -~]{0,1000}")
 _ENDS_OF_EVENT = (b"\n\n", b"\r\n\r\n", b"\r\r")
@@ -56,9 +57,7 @@ class PassThrough(Attempt):
         self._head = ReplyHead(self._claim.attempt, status, passed, streams)
         self._held, self._misread = bytearray(), None
         hidden = self._caller.set_by_operator if call.by_token else ()
-        self._filter = ReplyFilter(
-            self._kind, hidden, self._caller.hide, drops_echo=call.by_token, drops_usage=self._adds_usage
-        )
+        self._filter = ReplyFilter(self._kind, self._changes, hidden, self._caller.hide, drops_echo=call.by_token)
 
     def _feed(self, provider: Provider, data: bytes, now: float) -> bool:
         if not provider.finished:
@@ -106,7 +105,8 @@ class PassThrough(Attempt):
         return self._caller.redact(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
     def _leave_out_refused_field(self, failure: Failure) -> bool:
-        return self._adds_usage and "stream_options" in failure.message and super()._leave_out_refused_field(failure)
+        is_ours = self._changes.drops_usage and "stream_options" in failure.message
+        return is_ours and super()._leave_out_refused_field(failure)
 
     async def _call(self) -> Done:
         self._misread, self._is_own_ending = None, False

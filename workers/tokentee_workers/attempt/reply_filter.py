@@ -1,4 +1,4 @@
-"""Takes out of an upstream's own bytes what their caller did not ask for, or must not learn."""
+"""Takes out of an upstream's own bytes what their caller did not ask for, or must not learn, and adds a missing id."""
 
 import json
 import re
@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from tokentee_workers.providers.base.provider import Provider
+from tokentee_workers.upstream.caller import Changes
 
 _EVENT = re.compile(rb".*?(?:\r\n\r\n|\n\n|\r\r|\Z)", re.DOTALL)
 _DATA_LINE = re.compile(rb"^data: ?(.*?)\r?$\n?", re.MULTILINE)
@@ -27,20 +28,20 @@ class ReplyFilter:
     def __init__(
         self,
         kind: type[Provider],
+        changes: Changes,
         hidden: Collection[str],
         hide: Callable[[str], str],
         *,
         drops_echo: bool,
-        drops_usage: bool,
     ) -> None:
         self._kind = kind
         self._hidden = hidden
         self._hide = hide
         self._drops_echo = drops_echo and bool(kind.echo_signs)
-        self._drops_usage = drops_usage
-        self.signs = (kind.usage_signs if drops_usage else ()) + (kind.echo_signs if drops_echo else ())
+        self._drops_usage, self._message_id = changes
+        self.signs = (kind.usage_signs if self._drops_usage else ()) + (kind.echo_signs if drops_echo else ())
         """Bytes without any of these need no filtering."""
-        self.signs += _ERROR_SIGNS if hidden else ()
+        self.signs += kind.naming_signs + (_ERROR_SIGNS if hidden else ())
 
     def events(self, data: bytes, *, are_lines: bool) -> bytes:
         if are_lines:
@@ -63,7 +64,10 @@ class ReplyFilter:
             return self._hide(data.decode(errors="replace")).encode() if self._hidden else data
         if type(value) is dict and self._drops_usage and self._kind.is_only_usage(value):
             return b""
-        shown = self._kind.without_echo(value, self._hidden) if self._drops_echo and type(value) is dict else value
+        shown = value
+        if type(value) is dict:
+            shown = self._kind.with_message_id(value, self._message_id)
+            shown = self._kind.without_echo(shown, self._hidden) if self._drops_echo else shown
         if self._hidden and (is_error or _is_error(value)):
             shown = self._without_quotes(shown)
         ending = data[len(data.rstrip()) :]

@@ -2,6 +2,7 @@
 
 from functools import cache
 from importlib import import_module
+from inspect import getmembers, isclass
 from pkgutil import iter_modules
 from typing import Any
 
@@ -12,9 +13,13 @@ from tokentee_workers.providers.base.provider import Provider
 @cache
 def providers() -> dict[str, type[Provider]]:
     """By kind."""
-    kinds = {import_module(f"{__name__}.{found.name}").__name__: found.name for found in iter_modules(__path__)}
-    found = {kinds[each.__module__]: each for each in Provider.__subclasses__() if each.__module__ in kinds}
-    return dict(sorted(found.items()))
+    modules = {found.name: import_module(f"{__name__}.{found.name}") for found in iter_modules(__path__)}
+    return {
+        name.replace("_", "-"): each
+        for name, module in sorted(modules.items())
+        for _, each in getmembers(module, isclass)
+        if issubclass(each, Provider) and each.__module__ == module.__name__
+    }
 
 
 def option_types() -> dict[str, Any]:

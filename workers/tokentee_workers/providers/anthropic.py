@@ -10,7 +10,7 @@ from tokentee.events import Delta, Reasoning, Usage
 from tokentee_core.announcement import ChatTemplate, message_roles
 from tokentee_core.config.upstream import Upstream
 from tokentee_core.passthrough import Dialect, Route
-from tokentee_core.store.records import About
+from tokentee_core.store.records import Job
 from tokentee_workers.failure import from_stream
 from tokentee_workers.providers.base.ending import UNFINISHED, UNKNOWN, Cause
 from tokentee_workers.providers.base.provider import Provider, RequestParts
@@ -78,7 +78,7 @@ class Anthropic(Provider):
     piece_decoder = msgspec.json.Decoder(_Piece)
 
     @classmethod
-    def headers(cls, task_id: str, about: About) -> dict[str, str]:
+    def headers(cls, task_id: str, job: Job) -> dict[str, str]:
         return {"anthropic-version": "2023-06-01"}
 
     @classmethod

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from typing import Any
-from urllib.parse import quote
 
 import msgspec
 from msgspec import UNSET, Struct
@@ -11,8 +10,9 @@ from tokentee.events import Data, Delta, Reasoning, Snapshot, Source, ToolCallPa
 from tokentee.message import parts_of
 from tokentee_core.config.upstream import Upstream
 from tokentee_core.passthrough import Dialect, Route
-from tokentee_core.store.records import About
+from tokentee_core.store.records import Job
 from tokentee_workers.failure import from_stream, malformed
+from tokentee_workers.providers.base.agent import task_headers
 from tokentee_workers.providers.base.call_splitter import CallSplitter
 from tokentee_workers.providers.base.provider import Provider, RequestParts
 from tokentee_workers.providers.base.values import cost_in, count_in, json_text, text_in, usage_of
@@ -55,10 +55,8 @@ class AnyStream(Provider):
     dialect = Dialect(error_event="event: error\ndata: $error\n\n")
 
     @classmethod
-    def headers(cls, task_id: str, about: About) -> dict[str, str]:
-        channel = {"X-Channel": quote(about.channel)} if about.channel else {}
-        ids = {"X-Task-Id": task_id, "X-Msg-Id": quote(about.msg_id), "X-Step": str(about.step)}
-        return {"Accept": "text/event-stream, application/x-ndjson"} | ids | channel
+    def headers(cls, task_id: str, job: Job) -> dict[str, str]:
+        return {"Accept": "text/event-stream, application/x-ndjson"} | task_headers(task_id, job)
 
     @classmethod
     def request(cls, upstream: Upstream, body: dict[str, Any], written_endpoint: str) -> RequestParts:

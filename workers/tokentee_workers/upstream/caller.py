@@ -37,14 +37,21 @@ SHORT_CALL = 10
 SHORTEST_HIDDEN_TEXT = 12
 
 
+class Changes(NamedTuple):
+    """What a pass-through changes in its reply, besides hiding things."""
+
+    drops_usage: bool = False
+    """The request asks for a report of usage that its caller has not asked for."""
+    message_id: str = ""
+
+
 class Prepared(NamedTuple):
     request: Request
     kind: type[Provider]
     """It reads the reply."""
     stop_call: StopCall | None
     """For a call that outlives its connection. Its path is not known yet."""
-    adds_usage: bool
-    """Whether the request asks for a report of usage that its caller has not asked for."""
+    changes: Changes
 
 
 class Caller:
@@ -96,8 +103,9 @@ class Caller:
         await yield_after_bulk(len(data))
         url, is_repeatable = endpoint.url(params, parts.path), self.is_repeatable and not stop_call
         reader = LookUp if call and call.route.role != "generate" else kind
+        changes = Changes(parts.adds_usage, kind.message_id_for(parts.body, claim.task_id.decode()))
         request = Request(url, self._headers(kind, claim), data, is_repeatable, method)
-        return Prepared(request, reader, stop_call, parts.adds_usage)
+        return Prepared(request, reader, stop_call, changes)
 
     def _pass_on(self, kind: type[Provider], request: dict[str, Any], call: Call, written: str) -> RequestParts:
         if call.by_token and self.set_by_operator:
@@ -109,7 +117,7 @@ class Caller:
         """The operator's win over the caller's, except that lists of beta features add up."""
         job = claim.job
         headers, given = (
-            CIMultiDict(kind.headers(claim.task_id.decode(), job.about)),
+            CIMultiDict(kind.headers(claim.task_id.decode(), job)),
             job.call.headers if job.call else {},
         )
         headers.update(given | ({"traceparent": job.traceparent} if job.traceparent else {}))

@@ -4,7 +4,7 @@ import zlib
 
 from tokentee_core.passthrough import BLOCK, ReplyHead
 from tokentee_core.store.codec import replying
-from tokentee_core.store.codec.appending import Write
+from tokentee_core.store.codec.writes import Write
 
 LEVEL = 1
 """Answers that start together fill their blocks together, so speed counts for more than size."""

@@ -1,28 +1,31 @@
 """Holds an attempt's events until Redis has them. Adding to it never waits."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, cast
-
-from msgspec.structs import replace
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from tokentee.events import Delta, Event, Queued, Reasoning, ToolCallPiece, Usage
 from tokentee.message import Message
-from tokentee_core.entries import DONE, FRAGMENT, is_piece, pack, unpack
+from tokentee_core.entries import DONE, is_piece, pack, unpack
 from tokentee_core.passthrough import ReplyHead
 from tokentee_core.store.codec import appending, replying
-from tokentee_core.store.codec.appending import Batch, Write
+from tokentee_core.store.codec.appending import Batch
+from tokentee_core.store.codec.writes import (
+    LARGEST_WHOLE,
+    LONGEST_RECORD,
+    LONGEST_WRITE,
+    Write,
+    cut_up,
+    fragments,
+    provider_data_write,
+    report_write,
+    size_of,
+)
 from tokentee_core.store.records import Claim, StopCall
 from tokentee_workers.writing.reply_writer import ReplyWriter
 
-LONGEST_RECORD = 1 << 16
-"""Pieces stop joining in the transcript at this size, so that a replayed event stays small."""
-LONGEST_WRITE = 1 << 13
-"""Pending pieces stop merging at this size, so that a resume point is never far."""
 FULL = 1 << 18
-"""With more bytes than this unconfirmed, the attempt stops reading its upstream. A larger event goes in fragments."""
-FRAGMENT_SIZE = 1 << 15
-"""Other answers' tokens wait for one, however slow the line to Redis is."""
+"""With more bytes than this unconfirmed, the attempt stops reading its upstream."""
 LARGEST_PROVIDER_DATA = 1 << 20
 """Larger providerData is stored only with `done`, since it cannot go in fragments."""
 WRITE_OVERHEAD = 40
@@ -90,7 +93,7 @@ class WriteBuffer:
             if self.size > self.limit and head != DONE:
                 return
             if size > LONGEST_RECORD and isinstance(event, Delta | Reasoning | ToolCallPiece):
-                self.add(_cut_up(event))
+                self.add(cut_up(event))
                 continue
             if joins := head == self._record_head and len(self._record) < LONGEST_RECORD:
                 self._record += body
@@ -103,7 +106,7 @@ class WriteBuffer:
             if pending and joins and pending[-1][0] == head and len(pending[-1][1]) < LONGEST_WRITE:
                 pending[-1] = head, pending[-1][1] + body, pending[-1][2]
             else:
-                pending += _fragments(head, body) if size > FULL else ((head, body, joins),)
+                pending += fragments(head, body) if size > LARGEST_WHOLE else ((head, body, joins),)
                 size += len(head) + WRITE_OVERHEAD
             self.size += size
             self.unconfirmed_bytes += size
@@ -140,11 +143,11 @@ class WriteBuffer:
             self._send(write)
 
     def set_provider_data(self, data: dict[str, Any] | None) -> None:
-        if len((write := appending.provider_data_write(data))[1]) <= LARGEST_PROVIDER_DATA:
+        if len((write := provider_data_write(data))[1]) <= LARGEST_PROVIDER_DATA:
             self._provider_data = self._send(write, instead_of=self._provider_data)
 
     def set_report(self, usage: Usage | None, model: str | None) -> None:
-        self._report = self._send(appending.report_write(usage, model), instead_of=self._report)
+        self._report = self._send(report_write(usage, model), instead_of=self._report)
 
     def set_stop_call(self, stop: StopCall | None) -> None:
         """None says that the stop call has been made."""
@@ -167,7 +170,7 @@ class WriteBuffer:
         else:
             count = 0
             while count < min(batch.room, len(taken)) and batch.bytes_left > 0:
-                batch.bytes_left -= _size_of(taken[count])
+                batch.bytes_left -= size_of(taken[count])
                 count += 1
         self._pending = taken[count:]
         del taken[count:]
@@ -180,7 +183,7 @@ class WriteBuffer:
     def confirm(self) -> None:
         """Redis has what was taken."""
         self._in_flight = False
-        self.unconfirmed_bytes = sum(map(_size_of, self._pending)) if self._pending else 0
+        self.unconfirmed_bytes = sum(map(size_of, self._pending)) if self._pending else 0
         if self.on_room and self.unconfirmed_bytes <= FULL:
             self.on_room()
         if self._stored and not self._pending and not self._stored.done():
@@ -206,29 +209,10 @@ class WriteBuffer:
         """Writes the whole answer again as a snapshot, because Redis has lost some of what it confirmed."""
         message = self.message()
         beside = filter(None, (self._provider_data, self._stop_call, self._report))
-        self._pending = [*_fragments(*pack(message.snapshot())), *beside]
+        self._pending = [*fragments(*pack(message.snapshot())), *beside]
         self._pending += self.reply.all_writes() if self.reply else ()
         self._reply_at = -1
         if message.done:
-            self._pending += _fragments(*pack(message.done))
-        self.unconfirmed_bytes = sum(map(_size_of, self._pending))
+            self._pending += fragments(*pack(message.done))
+        self.unconfirmed_bytes = sum(map(size_of, self._pending))
         self._on_pending(self)
-
-
-def _size_of(write: Write) -> int:
-    return len(write[0]) + len(write[1])
-
-
-def _cut_up(event: Delta | Reasoning | ToolCallPiece) -> Iterator[Event]:
-    field = "arguments" if isinstance(event, ToolCallPiece) else "text"
-    text, step = getattr(event, field), LONGEST_RECORD // 8  # A character takes up to six bytes as JSON.
-    return (replace(event, **{field: text[start : start + step]}) for start in range(0, len(text), step))
-
-
-def _fragments(head: bytes, body: bytes) -> list[Write]:
-    """An event that is not a piece is one write if it is small. lua/append.lua says how fragments are marked."""
-    if len(body) <= FULL:
-        return [(head, body, False)]
-    starts = range(0, len(body), FRAGMENT_SIZE)
-    view = cast(bytes, memoryview(body))  # The Redis client takes a view as it takes bytes, which saves a copy.
-    return [(head if at == starts[-1] else FRAGMENT, view[at : at + FRAGMENT_SIZE], at > 0) for at in starts]

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from tokentee.events import Usage
 from tokentee_core.entries import to_json
 from tokentee_core.store.codec.script import Argument, ScriptCall, flag, unchanged
+from tokentee_core.store.codec.writes import Write
 from tokentee_core.store.records import (
     Claim,
     Claimed,
@@ -34,18 +34,6 @@ def claim(worker: str, demand: Demand) -> ScriptCall[tuple[int, list[Claimed]]]:
 
 def abandon(claimed: Claimed, why: str) -> ScriptCall[bool]:
     return ScriptCall("abandon", (claimed.task_id, claimed.fence, to_json(why)[1:-1]), bool)
-
-
-Write = tuple[bytes, bytes, bool]
-"""A head, a body, and whether it joins the transcript record before it."""
-
-
-def provider_data_write(data: dict[str, Any] | None) -> Write:
-    return b"p", to_json(data), False
-
-
-def report_write(usage: Usage | None, model: str | None) -> Write:
-    return b"u", to_json(UsageReport(usage, model)), False
 
 
 def stop_call_write(upstream: str, stop: StopCall | None) -> Write:

@@ -17,6 +17,7 @@ class Deadlines(Enum):
     LEASES = b"leases"
     QUEUED = b"waiting"
     UNWATCHED = b"unwatched"
+    PUBLISHERS = b"publishers"
 
 
 class Renewal(NamedTuple):
@@ -54,6 +55,10 @@ def expire_queued(settings: Settings) -> ScriptCall[Swept]:
 
 def cancel_unwatched(settings: Settings) -> ScriptCall[Swept]:
     return ScriptCall("cancel_unwatched", (millis(settings.lease),), _swept)
+
+
+def expire_publishers(settings: Settings) -> ScriptCall[Swept]:
+    return ScriptCall("expire_publishers", (millis(settings.lease),), _swept)
 
 
 def _swept(reply: Any) -> Swept:

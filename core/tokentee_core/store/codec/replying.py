@@ -7,8 +7,8 @@ import msgspec
 
 from tokentee_core.entries import DONE, to_json
 from tokentee_core.passthrough import ReplyHead
-from tokentee_core.store.codec.appending import Write
 from tokentee_core.store.codec.script import ScriptCall, flag, unchanged
+from tokentee_core.store.codec.writes import Write
 from tokentee_core.store.records import (
     ReplyEntry,
     ReplyPage,

@@ -68,11 +68,13 @@ def submit(new: Submission, placement: Placement, settings: Settings, tenant_byt
         "quiet": 1 if is_look_up else None,
         "attempts": settings.max_attempts,
         "patience": millis(settings.orphan_timeout),
+        "silence": millis(settings.publisher_timeout) if new.publish else None,
     }
+    starts_within = new.start_within or (settings.publisher_timeout if new.publish else settings.queue_timeout)
     limits = {
         "tenant": settings.max_unfinished_per_tenant,
         "queue": settings.max_queue,
-        "queueTimeout": millis(settings.queue_timeout),
+        "queueTimeout": millis(starts_within),
         "channel": settings.max_unfinished_per_token,
         "tenantBytes": tenant_bytes,
         "channelBytes": settings.max_stored_bytes_per_token,

@@ -6,7 +6,7 @@ from importlib.resources import files
 _FOLDER = files("tokentee_core.store") / "lua"
 _LIBRARY_IN_ORDER = (
     *("base", "clock", "notice", "route", "bytes", "log", "reply", "queue", "outbox", "storage", "usage"),
-    *("ending", "guard", "topic", "slice", "sweep"),
+    *("ending", "guard", "entries", "publisher", "topic", "slice", "sweep"),
 )
 _LIBRARY = "".join((_FOLDER / "lib" / f"{name}.lua").read_text() for name in _LIBRARY_IN_ORDER)
 _END = "end\nlocal result = main()\ncommit()\nreturn {faults, billed, result or false}\n"

@@ -4,9 +4,7 @@
 --          then for each entry: taskId, fence, head, body, "1" if it joins the transcript record before it
 -- Result:  {"ok", the fences that were refused...}, or {"lost", the last batch that Redis has}
 --
--- Besides the heads of events there are "p" for providerData, "u" for the report of usage, "s" with an upstream's name
--- for its stop call, and "x" for a fragment of a large event. The last fragment has the event's own head,
--- and joins. Heads that start with "R" belong to the reply.
+-- lib/entries.lua lists the heads. One more is "s" with an upstream's name, for its stop call.
 local worker, previous, batch = ARGV[1], ARGV[2], ARGV[3]
 run_even_if_full()
 
@@ -48,32 +46,6 @@ local function store_stop_call(id, fence, upstream, body, owns)
   end
 end
 
-local function end_task(id, body, joins)
-  local task, opening = load_task(id), body
-  if joins then
-    local start = fragments_start(id)
-    opening = range_of(text_key(id), start, start + 100)
-  end
-  finish(task or error('its hash is gone', 0), string.match(opening, '"status":"(%a+)"'), body, joins)
-end
-
-local function store(id, route, head, body, joins)
-  if head == 'p' then
-    call('HSET', P .. 'task:' .. id, 'providerData', body)
-  elseif head == 'u' then
-    store_report(id, body)
-  elseif head == 'z' then
-    end_task(id, body, joins)
-  elseif head == 'x' then
-    write_fragment(id, body, joins)
-  elseif head == 'e' and joins then
-    write_last_fragment(id, route, head, body)
-  else
-    write(id, route, head, body, joins)
-  end
-end
-
-local WRITERS = {d = write, r = write, R = write_reply}
 local broken, n = {}, 1
 for i = 5, #ARGV, 5 do
   n = ARGV[i - 1] == ids[n] and n or n + 1
@@ -85,7 +57,7 @@ for i = 5, #ARGV, 5 do
     guard(id, store_stop_call, id, fence, string.sub(head, 2), body, owns)
   elseif not owns then
     reply[#reply + 1] = fence
-  elseif not guard(id, WRITERS[letter] or store, id, routes[n], head, body, ARGV[i + 3] == '1') then
+  elseif not guard(id, writer_for(letter), id, routes[n], head, body, ARGV[i + 3] == '1') then
     broken[id], reply[#reply + 1] = true, fence
     call('HDEL', P .. 'owned:' .. worker, id)
   end

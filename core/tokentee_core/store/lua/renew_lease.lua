@@ -14,7 +14,7 @@ call('HSET', P .. 'pulse', 'last', int(now()), 'calm', int(calm), 'offset', int(
 call('PEXPIRE', P .. 'pulse', WEEK)
 
 local due = {}
-for _, deadlines in ipairs({'leases', 'waiting', 'unwatched'}) do
+for _, deadlines in ipairs({'leases', 'waiting', 'unwatched', 'publishers'}) do
   if now() >= calm and call('ZCOUNT', P .. deadlines, '-inf', int(now())) > 0 then
     table.insert(due, deadlines)
   end

@@ -1,5 +1,5 @@
 -- Creates a task and queues it. Its job has just been stored, with a short time to live.
--- Running it twice with one taskId makes one task.
+-- A task with the field `silence` is published, and runs at once. Running it twice with one taskId makes one task.
 --
 -- Input:   taskId, the fields of the task's hash as JSON, the limits as JSON, its msgId as JSON, its `queued` event,
 --          the length of its job
@@ -18,7 +18,7 @@ local function exceeded_limit()
   local tenant, token = unpack(accounts_of(task))
   return call('ZCARD', P .. 'unfinished:' .. task.tenant) >= limits.tenant and 'tenant_full'
     or token and call('ZCARD', P .. 'open:' .. task.channel) >= limits.channel and 'channel_full'
-    or call('ZCARD', P .. 'waiting') >= limits.queue and 'queue_full'
+    or not task.silence and call('ZCARD', P .. 'waiting') >= limits.queue and 'queue_full'
     or token and stored_bytes(token) + size > limits.channelBytes and 'channel_storage_full'
     or stored_bytes(tenant) + size > limits.tenantBytes and 'tenant_storage_full'
 end
@@ -49,6 +49,13 @@ local function add_to_indexes()
   end
 end
 
+local function start_published(route)
+  write(task.id, route, 'e', '{"type":"start","attempt":1}')
+  call('HSET', task.key, 'status', 'running', 'attempt', '1')
+  call('ZADD', P .. 'publishers', int(now() + limits.queueTimeout), task.id)
+  call('UNLINK', job)
+end
+
 local function create()
   task.charges = charge(task, size, math.max(task.keep, limits.queueTimeout))
   local route = update_route(task)
@@ -63,7 +70,11 @@ local function create()
     return 'cancelled'
   end
   reset_unwatched_timer(task)
-  enqueue(task, limits.queueTimeout)
+  if task.silence then
+    start_published(route)
+  else
+    enqueue(task, limits.queueTimeout)
+  end
   return 'created'
 end
 

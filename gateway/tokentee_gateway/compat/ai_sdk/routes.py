@@ -4,18 +4,16 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
-from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from tokentee_core.entries import to_json
 from tokentee_core.errors import invalid
 from tokentee_core.store import tasks
 from tokentee_gateway.compat.ai_sdk.messages import UiMessage, chat_messages, chunks_of
-from tokentee_gateway.compat.ai_sdk.resuming import task_to_resume
 from tokentee_gateway.compat.ai_sdk.stream import EARLIER, UiMessageStream
+from tokentee_gateway.compat.chats import nothing_to_resume, stop_chat, task_to_resume
 from tokentee_gateway.compat.stock_task import TASK_HEADERS, stock_task
 from tokentee_gateway.compat.upstream_choice import choose_upstream
-from tokentee_gateway.http.responses import json_response
 from tokentee_gateway.routing.context import Context, checked_name
 from tokentee_gateway.routing.operation import EVENT_STREAMS, Json, Operations
 from tokentee_gateway.routing.streams import open_stream
@@ -35,11 +33,6 @@ class Chat(Struct, rename="camel"):
     trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
     message_id: str | None = None
     system: str | None = None
-
-
-class Stop(Struct, rename="camel"):
-    active_stream_id: str | None = None
-    """A taskId."""
 
 
 @operations.add(
@@ -113,7 +106,7 @@ async def resume(context: Context) -> ASGIApp:
     context.access.require_channel("read", channel)
     if task_id := await task_to_resume(context, channel):
         return open_stream(context, task_id, UiMessageStream(), {"x-task-id": task_id})
-    return Response(status_code=204, headers={"cache-control": "no-store"})
+    return nothing_to_resume()
 
 
 @operations.add(
@@ -124,17 +117,4 @@ async def resume(context: Context) -> ASGIApp:
     replies={200: Json},
 )
 async def stop(context: Context) -> ASGIApp:
-    channel, headers = context.name("chatId"), context.request.headers
-    context.access.require_channel("cancel", channel)
-    has_body = "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
-    wanted = (await context.body(Stop) if has_body else Stop()).active_stream_id
-    store, tenant = context.store, context.access.tenant
-    _, latest = await tasks.latest_in_channel(store, tenant, channel)
-    # An agent that is between two steps has no unfinished task, so its latest counts too.
-    named = [task for task in latest if task.task_id == wanted]
-    for task in named if wanted else [task for task in latest if not task.ended or task is latest[0]]:
-        await tasks.cancel_bubble(store, tenant, channel, task.about.msg_id, by_token=bool(context.access.token))
-    for task_id in await tasks.unfinished_in_channel(context.store, context.access.tenant, channel):
-        if wanted in (None, task_id):
-            await tasks.cancel(context.store, context.access.tenant, task_id)
-    return json_response({"success": True})
+    return await stop_chat(context, context.name("chatId"))

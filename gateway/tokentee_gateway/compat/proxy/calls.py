@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 from tokentee.errors import ApiError
@@ -42,7 +43,7 @@ def require_route(name: str, announced: Announcement, method: str, path: str) ->
     if not (found := find_route(announced, method, path)):
         served = [f"{route.method} {route.path or '/'}" for route in announced.routes]
         raise unserved(f"{method} {path} to the upstream {name!r}", served)
-    if not all(map(SEGMENT.fullmatch, found[1].values())):
+    if found[0].role not in ("join", "stop_chat") and not all(map(SEGMENT.fullmatch, found[1].values())):
         raise invalid("A name in the path must be one segment: letters, digits and . _ : @ ~ -")
     return found
 
@@ -55,6 +56,13 @@ def call_for(context: Context, route: Route, dialect: Dialect, path_id: str, str
     query = urlencode({name: request.query_params[name] for name in dialect.query if name in request.query_params})
     path = route.path.replace("{id}", path_id) + (query and "?" + query)
     return Call(route, path, headers, streams, caller_of(context.access))
+
+
+def name_in(request: dict[str, Any], field: str) -> str | None:
+    name = request.get(field) if field else None
+    if not isinstance(name, str | None):
+        raise invalid(f"{field} must be text.")
+    return name
 
 
 def params_of(context: Context) -> dict[str, str]:

@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 from tokentee.errors import ApiError
 from tokentee_core.errors import Unavailable
 from tokentee_core.passthrough import BLOCK, ReplyHead
-from tokentee_core.store import replies
+from tokentee_core.store import replies, tasks
 from tokentee_core.store.codec import replying
 from tokentee_core.store.records import Entry, ReplyEntry, ReplyPage
 from tokentee_core.store.topics import reply_topic
@@ -137,6 +137,9 @@ class ReplyReader:
         finally:
             self._live_write = None
             output.close(abort=not in_order)
+        if in_order and self.is_complete and any(route.role == "join" for route in announced.routes):
+            with suppress(Unavailable):
+                await tasks.mark_delivered(self._context.store, self._task_id)
         if in_order:
             await send({"type": "http.response.body"})
 

@@ -15,12 +15,13 @@ from tokentee_core.errors import Unavailable, invalid
 from tokentee_core.passthrough import Route
 from tokentee_core.store import replies, tasks
 from tokentee_gateway import metrics
-from tokentee_gateway.compat.proxy.calls import call_for, find_route, params_of, require_route, unserved
+from tokentee_gateway.compat.chats import nothing_to_resume, stop_chat, task_to_resume
+from tokentee_gateway.compat.proxy.calls import call_for, find_route, name_in, params_of, require_route, unserved
 from tokentee_gateway.compat.proxy.reader import Position, ReplyReader
 from tokentee_gateway.compat.stock_task import TASK_HEADERS, is_named, stock_task, text_header
 from tokentee_gateway.compat.upstream_choice import choose_upstream, in_service, usable_upstreams
 from tokentee_gateway.http.responses import error_response, json_response
-from tokentee_gateway.routing.context import Context
+from tokentee_gateway.routing.context import Context, checked_name
 from tokentee_gateway.routing.operation import EVENT_STREAMS, Json, Operations, parameter
 from tokentee_gateway.routing.submit import NewTask, require_upstream, submit
 
@@ -77,6 +78,10 @@ async def proxy(context: Context) -> ASGIApp:
     route, values = require_route(name, announced, method, path)
     if route.role == "stop":
         return await _stop(context, name, route.path.format_map(values))
+    if route.role == "stop_chat":
+        return await stop_chat(context, checked_name("id", values["id"]))
+    if route.role == "join":
+        return await _join(context, name, checked_name("id", values["id"]))
     context.access.require_scope("submit")
     request = await context.body(dict[str, Any]) if method == "POST" else {}
     return await _pass(context, name, announced, route, values, request)
@@ -100,6 +105,26 @@ async def _stop(context: Context, upstream: str, path: str) -> ASGIApp:
     return json_response({"result": "success", "id": path.split("/")[-2], "status": "cancelled"})
 
 
+async def _join(context: Context, upstream: str, channel: str) -> ASGIApp:
+    """A page that has reloaded, or a second tab, gets the agent's own events from their start."""
+    context.access.require_scope("read")
+    context.access.require_channel("submit", channel)
+    if not (task_id := await task_to_resume(context, channel, upstream)):
+        return nothing_to_resume()
+    position = Position() if CALL_HEADER in context.request.headers else None
+    reader = ReplyReader(context, task_id, {"x-task-id": task_id}, position, streams=True)
+
+    async def respond(scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await reader(scope, receive, send)
+        except ApiError as error:
+            if error.status != 409:
+                raise
+            await nothing_to_resume()(scope, receive, send)  # The task was not made by a call like this page's.
+
+    return respond
+
+
 async def _pass(
     context: Context, upstream: str, announced: Announcement, route: Route, values: dict[str, str], request: Json
 ) -> ASGIApp:
@@ -107,7 +132,8 @@ async def _pass(
     call = call_for(context, route, announced.dialects[route.api], values.get("id", ""), route.is_streamed(request))
     generates = route.role == "generate"
     if generates:
-        new = stock_task(context, request, upstream, announced, text_header(context, "X-Channel"))
+        channel = name_in(request, route.channel_field) or text_header(context, "X-Channel")
+        new = stock_task(context, request, upstream, announced, channel, name_in(request, route.name_field))
     else:
         new = NewTask(request=request, upstream=upstream, cancel_if_unwatched_for=10)
     new.params = params_of(context)
@@ -120,7 +146,7 @@ async def _pass(
         raise
     is_framed, headers = CALL_HEADER in context.request.headers, {"x-task-id": receipt.task_id}
     reader = ReplyReader(context, receipt.task_id, headers, Position() if is_framed else None, call.streams)
-    cancels_on_hang_up = new.cancel_if_unwatched_for and not is_named(context)
+    cancels_on_hang_up = new.cancel_if_unwatched_for and not (route.channel_field or is_named(context))
 
     async def respond(scope: Scope, receive: Receive, send: Send) -> None:
         try:

@@ -6,6 +6,7 @@ import { Reply } from "./reply.js";
 
 const PASS_THROUGH = /^(.*?)\/v1\/(proxy\/.+|chat\/completions|responses|messages)$/;
 const CHAT = /^(.*?)\/v1\/ai-sdk\/chat(\/[^/]+\/stream)?$/;
+const RESUME = /\/v1\/(ai-sdk\/chat|proxy\/[^/]+)\/[^/]+\/stream$/;
 const PASSING = [408, 500, 502, 503, 504];
 const FIRST_SILENCE = 40_000;
 const WAITS_FOR_GATEWAY = 20_000;
@@ -171,7 +172,8 @@ export function createFetch({ fetch: send = (...given) => globalThis.fetch(...gi
     const { signal: given, ...init } = options;
     const url = new URL(input.url ?? input, globalThis.location?.href);
     const method = (init.method ?? input.method ?? "GET").toUpperCase(), signal = given ?? input.signal;
-    const chat = CHAT.exec(url.pathname), found = chat ?? PASS_THROUGH.exec(url.pathname), isResume = Boolean(chat?.[2]);
+    const chat = CHAT.exec(url.pathname), found = chat ?? PASS_THROUGH.exec(url.pathname);
+    const isResume = RESUME.test(url.pathname);
     if (!found || method !== (isResume ? "GET" : "POST")) return send(input, options);
     signal?.throwIfAborted();
     const request = new Request(input.url ? input : url, { duplex: "half", ...init });

@@ -21,11 +21,10 @@ from tokentee.events import (
     Usage,
 )
 from tokentee.message import Message
+from tokentee.published import LONGEST_CALL_NAMES
 from tokentee_workers.failure import malformed
 from tokentee_workers.providers.base.values import json_text, text_in
 
-LONGEST_CALL_NAMES = 1 << 17
-"""A tool call's id and name together. Every piece of the call repeats them."""
 LONGEST_MODEL_NAME = 256
 
 

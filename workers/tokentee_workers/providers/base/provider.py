@@ -14,7 +14,7 @@ from tokentee.sse import EventTooLarge, SseParser
 from tokentee_core.announcement import ChatTemplate
 from tokentee_core.config.upstream import SEGMENT, Upstream
 from tokentee_core.passthrough import Call, Dialect, Route
-from tokentee_core.store.records import About
+from tokentee_core.store.records import Job
 from tokentee_workers.failure import Failure, cut_short, from_stream, html_page, malformed
 from tokentee_workers.providers.base.answer import Answer, AnswerListener
 from tokentee_workers.providers.base.ending import Cause, judge
@@ -80,7 +80,8 @@ class Provider(Answer, ABC):
     """The request fields that make a server repeat the prompt."""
     echo_signs: ClassVar[tuple[bytes, ...]] = ()
     usage_signs: ClassVar[tuple[bytes, ...]] = ()
-    """Only an event that holds one of these is given to `without_echo`, or to `is_only_usage`."""
+    naming_signs: ClassVar[tuple[bytes, ...]] = ()
+    """Only an event that holds one of these is given to `without_echo`, `is_only_usage` or `with_message_id`."""
     piece_decoder: ClassVar[msgspec.json.Decoder[Any]] = msgspec.json.Decoder()
     """Turns a payload into what `read_piece` gets. One that it refuses goes to `read`."""
 
@@ -90,7 +91,7 @@ class Provider(Answer, ABC):
         return path if path.endswith("/v1") else path + "/v1"
 
     @classmethod
-    def headers(cls, task_id: str, about: About) -> dict[str, str]:
+    def headers(cls, task_id: str, job: Job) -> dict[str, str]:
         return {}
 
     @classmethod
@@ -111,6 +112,15 @@ class Provider(Answer, ABC):
     @classmethod
     def is_only_usage(cls, event: dict[str, Any]) -> bool:
         return False
+
+    @classmethod
+    def message_id_for(cls, body: dict[str, Any], task_id: str) -> str:
+        return task_id
+
+    @classmethod
+    def with_message_id(cls, event: dict[str, Any], message_id: str) -> dict[str, Any]:
+        """Returns the event with the id, if the client needs one there and the upstream has given none."""
+        return event
 
     @classmethod
     def call_ids_in(cls, request: bytes) -> list[str]:

@@ -26,7 +26,7 @@ end
 
 local TASK_FIELDS = {'tenant', 'upstream', 'about', 'step', 'channel', 'bubble', 'digest', 'byToken', 'grace', 'keep',
   'keepLog', 'attempts', 'patience', 'status', 'attempt', 'created', 'ended', 'worker', 'fence', 'stop', 'restart',
-  'charges', 'caller', 'quiet'}
+  'charges', 'caller', 'quiet', 'silence', 'listeners'}
 
 -- It leaves out providerData, which can be large.
 local function load_task(id)

@@ -84,8 +84,20 @@ local function schedule_webhook(task, payload)
   end
 end
 
+local function tell_publisher(task)
+  if task.silence then
+    call('ZREM', P .. 'publishers', task.id)
+    call('HDEL', task.key, 'progress', 'heard', 'listeners')
+    for gateway in string.gmatch(task.listeners or '', '%w+') do
+      for _, word in ipairs({'', 'P' .. task.id, task.ended, 'z', ''}) do
+        notify(gateway, word)
+      end
+    end
+  end
+end
+
 local AFTER_DONE = {forget_watchers, start_retention, charge_for_answer, close_in_channel, close_in_bubble,
-  close_in_tenant, schedule_webhook}
+  close_in_tenant, schedule_webhook, tell_publisher}
 
 -- `is_fragment` says that `done` is only the last fragment of the event.
 local function finish(task, status, done, is_fragment)
@@ -119,13 +131,14 @@ local function done_event(status, given)
   return table.concat(fields, ',') .. '}'
 end
 
--- Ends a task without asking its worker, which is told afterwards. `given` gains what the worker has reported.
+-- Ends a task without asking its worker, which is told afterwards. `given` gains what has been reported.
 local function abort(task, status, given)
   if task.worker then
     notify(task.worker, task.fence)
   end
   local report = settle_report(task)
-  given.usage, given.model = report.usage and cjson.encode(report.usage), report.model and cjson.encode(report.model)
+  given.usage = report.usage and cjson.encode(report.usage)
+  given.model = given.model or report.model and cjson.encode(report.model)
   given.providerData = call('HGET', task.key, 'providerData')
   finish(task, status, done_event(status, given))
   if report.usage then
