@@ -122,8 +122,8 @@ class Transport:
         if self._session is None:
             # With a limit on connections, open streams would keep a cancel waiting.
             self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=self._headers)
-        given = urlencode({name: value for name, value in (query or {}).items() if value is not None})
-        url = URL(f"{self.url}{path}?{given}", encoded=True)
+        given = query and urlencode({name: value for name, value in query.items() if value is not None})
+        url = URL(f"{self.url}{path}?{given or ''}", encoded=True)
         response = await self._session.request(
             method, url, headers=headers, data=data, timeout=timeout, allow_redirects=False
         )

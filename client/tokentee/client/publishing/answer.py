@@ -49,8 +49,7 @@ class Answer:
         if not isinstance(text, str):
             raise TypeError(f"Expected text, and got {type(text).__name__}.")
         await self._room()
-        if text:
-            self._outgoing.add_text(type_, str(text))
+        self._outgoing.add_text(type_, str(text))
 
     async def _room(self) -> None:
         outgoing = self._outgoing
@@ -109,7 +108,10 @@ async def run_to_end(outgoing: Outgoing, source: AsyncIterable[Given]) -> None:
             exits.push_async_callback(close_source, source)
             if not outgoing.is_stopped:
                 async for item in source:
-                    await answer.send(item)
+                    if type(item) is str and outgoing.takes_more:  # Nearly every item is, and this saves three calls.
+                        outgoing.add_text(b"delta", item)
+                    else:
+                        await answer.send(item)
     except Exception:
         log.exception("the run of task %s failed", outgoing.task_id)
 

@@ -53,7 +53,13 @@ class Outgoing:
         self._unconfirmed: deque[Batch] = deque()
         self._stored_bytes = self._last_stored = 0
 
+    @property
+    def takes_more(self) -> bool:
+        return self._pending_bytes <= FULL and not (self.is_stopped or self.has_ending)
+
     def add_text(self, type_: bytes, text: str) -> None:
+        if not text:
+            return
         piece = msgspec.json.encode(text)
         if type_ == self._open_type and len(last := self._pending[-1]) < BATCH_BYTES:
             assert isinstance(last, bytearray)

@@ -1,5 +1,5 @@
 -- A job or a transcript is a string. A very long one is a list of equal parts, since Redis copies a string as it grows.
-local LONGEST_STRING, PART = 1048576, 16000
+local LONGEST_STRING, PART = 1048576, 2000
 
 local function job_key(id)
   return P .. 'job:' .. id
@@ -21,8 +21,11 @@ local function length_of(key)
 end
 
 -- The rest is for transcripts. A short list is none of ours, and is left to fail as a string.
+local in_parts = {}
+
 local function is_in_parts(key)
-  return is_list(key) and call('LLEN', key) * PART > LONGEST_STRING
+  in_parts[key] = is_list(key) and call('LLEN', key) * PART > LONGEST_STRING
+  return in_parts[key]
 end
 
 -- `first` and `last` count from 0.
@@ -43,23 +46,23 @@ local function set_byte(key, at, byte)
   call('LSET', key, index, string.sub(part, 1, at % PART) .. byte .. string.sub(part, at % PART + 2))
 end
 
+-- Returns the new length.
 local function push_parts(key, data)
+  local count
   for start = 1, #data, PART do
-    call('RPUSH', key, string.sub(data, start, start + PART - 1))
+    count = call('RPUSH', key, string.sub(data, start, start + PART - 1))
   end
+  return (count - 1) * PART + (#data - 1) % PART + 1
 end
 
 -- Returns the new length. It tries APPEND first, so that a token costs one command.
 local function append_to(key, data)
-  local length = redis.pcall('APPEND', key, data)
-  if type(length) == 'table' then
-    if not is_in_parts(key) then
+  local length = not in_parts[key] and redis.pcall('APPEND', key, data)
+  if type(length) ~= 'number' then
+    if length and not is_in_parts(key) then
       error(length.err, 0)
     end
-    local before = (call('LLEN', key) - 1) * PART
-    data = call('RPOP', key) .. data
-    push_parts(key, data)
-    return before + #data
+    return push_parts(key, call('RPOP', key) .. data)
   elseif length > LONGEST_STRING and length - #data <= LONGEST_STRING then
     local whole = call('GET', key)
     call('UNLINK', key)
