@@ -48,6 +48,9 @@ async def test_an_unusable_key_fails_its_task_alone(stack, key, code):
         return [line for line in lines if broken[1]["taskId"] in line and "WRONGTYPE" in line]
 
     await until(causes)
+    if key == "log":  # A log that had only `done` would make a resume repeat the text.
+        assert not stack.redis.client.exists(name)
+        assert types_of(await stack.api.events(broken[1])) == ["snapshot", "done"]
 
 
 @pytest.mark.parametrize("job", [b"{", b'{"tenant": 1}', b"\xff"])

@@ -171,3 +171,18 @@ SAMPLES = {
         sse({"type": "done", "status": "failed", "error": {"message": "boom"}}),
     ),
 }
+AGENT_SAMPLES = {
+    "ai-sdk": Sample(
+        lambda text: sse({"type": "text-delta", "id": "t", "delta": text}),
+        b"",
+        sse({"type": "finish"}, "[DONE]"),
+        sse({"type": "error", "errorText": "boom"}),
+    ),
+    "ag-ui": Sample(
+        lambda text: sse({"type": "TEXT_MESSAGE_CONTENT", "messageId": "m", "delta": text}),
+        b"",
+        sse({"type": "RUN_FINISHED"}),
+        sse({"type": "RUN_ERROR", "message": "boom"}),
+    ),
+}
+"""tests/unit/test_agent_kinds.py has the rest of these two protocols."""

@@ -69,7 +69,7 @@ def test_nothing_leaves_its_segment(value):
         ({"url": "https://example.com/v1/messages"}, 'Set kind = "anthropic"'),
         ({"url": "https://u:SECRET@example.com", "key": "SECRET"}, "Set key_header"),
         ({"kind": "Anthropic"}, "did you mean anthropic?"),
-        ({"kind": "base"}, "The kinds are anthropic, dify, gemini, ollama, openai, responses, sse"),
+        ({"kind": "base"}, "The kinds are ag-ui, ai-sdk, anthropic, dify, gemini, ollama, openai, responses, sse"),
         ({"options": {"app": "workflow"}}, 'it needs kind = "dify"'),
         ({"key": "SECRET\nmore"}, "one line"),
         ({"key": "SECRET", "key_file": "f"}, "Keep one"),

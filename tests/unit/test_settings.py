@@ -131,6 +131,7 @@ def test_the_manual_has_every_setting():
 
 
 def test_the_manual_has_a_working_configuration_for_each_kind(load):
-    toml = "".join(re.findall(r"```toml\n(.*?)```", (ROOT / "docs/upstreams.md").read_text(), re.DOTALL))
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("upstreams.md", "agents.md"))
+    toml = "".join(re.findall(r"```toml\n(.*?)```", manual, re.DOTALL))
     settings = load(toml, **dict.fromkeys(re.findall(r'key_env = "(\w+)"', toml), "a-key"))
     assert {Endpoint(upstream).provider for upstream in settings.upstreams.values()} == set(providers().values())

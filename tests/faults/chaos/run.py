@@ -187,9 +187,9 @@ class Chaos:
         for events in seen:
             self.tally["viewers"] += 1
             if dones := [event for event in events if event["type"] == "done"]:
-                self.tally["wrong answers"] += (
-                    not is_true or text_of(events) != text or dones[-1]["status"] != task["status"]
-                )
+                if not is_true or text_of(events) != text or dones[-1]["status"] != task["status"]:
+                    self.tally["wrong answers"] += 1
+                    print("The task:", task, "A viewer's last events:", *events[-5:], sep="\n")
                 self.tally["streams without exactly one done"] += dones != events[-1:]
 
 

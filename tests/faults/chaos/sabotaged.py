@@ -8,9 +8,9 @@ from tokentee_core.store.connection.scripts import DIGESTS, SOURCES
 from tokentee_gateway.fanout.hub import Hub
 
 if sys.argv.pop(1) == "fencing":
-    check = "local owns = fences[n] == fence"
+    check = "= fences[n] == fence"
     assert check in SOURCES["append"]
-    SOURCES["append"] = SOURCES["append"].replace(check, "local owns = true")
+    SOURCES["append"] = SOURCES["append"].replace(check, "= true")
     DIGESTS["append"] = hashlib.sha1(SOURCES["append"].encode()).hexdigest()
 else:
     Hub.resync = lambda *_: None

@@ -11,8 +11,7 @@ from tokentee_core.config.settings import Settings
 NOT_FOR_GATEWAYS = {
     *("host", "port", "no_auth", "data_dir"),  # Fixed by the command.
     *("url", "api_key"),  # For clients.
-    *("upstreams", "webhooks", "worker_concurrency", "drain_timeout", "max_event_bytes", "max_answer_bytes"),
-    "max_worker_request_bytes",
+    *("upstreams", "webhooks", "worker_concurrency", "drain_timeout", "max_event_bytes", "max_worker_request_bytes"),
 }
 
 

@@ -2,11 +2,13 @@ import asyncio
 
 import pytest
 
-from tests.support.samples import SAMPLES
+from tests.support.samples import AGENT_SAMPLES, SAMPLES
 from tests.support.stack import Stack
 
 KEY = "sk-provider-key-0123456789"
-KINDS = "".join(f'[upstreams.{kind}]\nkind = "{kind}"\nurl = "ORIGIN"\nkey = "{KEY}"\n' for kind in SAMPLES)
+KINDS = "".join(
+    f'[upstreams.{kind}]\nkind = "{kind}"\nurl = "ORIGIN"\nkey = "{KEY}"\n' for kind in SAMPLES | AGENT_SAMPLES
+)
 MORE = """
 [upstreams.workflow]
 kind = "dify"

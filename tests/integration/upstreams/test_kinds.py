@@ -8,7 +8,7 @@ import pytest
 from tests.integration.upstreams.conftest import KEY, answered
 from tests.support.api import text_of
 from tests.support.providers import calls_of, cut_up
-from tests.support.samples import CALL, SAMPLES, TEXT, THOUGHT
+from tests.support.samples import AGENT_SAMPLES, CALL, SAMPLES, TEXT, THOUGHT
 from tokentee_workers.providers import providers
 
 every_kind = pytest.mark.parametrize("kind", providers())
@@ -48,7 +48,7 @@ REQUESTS = {
 }
 
 
-@every_kind
+@pytest.mark.parametrize("kind", [kind for kind in providers() if kind not in AGENT_SAMPLES])
 async def test_an_answer_arrives_in_one_vocabulary(kinds, kind):
     task, case = await answered(
         kinds, kind, cut_up(SAMPLES[kind].whole, random.Random(kind), 20), msgId="气 a", channel=kind
@@ -73,7 +73,7 @@ async def test_an_answer_arrives_in_one_vocabulary(kinds, kind):
 @every_kind
 @pytest.mark.parametrize("ending", ["clean end", "reset", "inside an event", "error"])
 async def test_a_cut_stream_fails_and_keeps_its_text(kinds, kind, ending):
-    sample, case = SAMPLES[kind], kinds.upstream.case()
+    sample, case = (SAMPLES | AGENT_SAMPLES)[kind], kinds.upstream.case()
     task = await kinds.api.submit(case, upstream=kind)
     call, live = await case.call(), await kinds.api.open(task)
     call.write(sample.unfinished)

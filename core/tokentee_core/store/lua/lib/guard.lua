@@ -33,9 +33,11 @@ end
 local function isolate(id)
   run_even_if_full()
   remove_unusable_keys(id)
-  local task = load_task(id)
+  local task, has_log = load_task(id), call('EXISTS', P .. 'log:' .. id) == 1
   if not (task and (task.ended or try(id, fail, task, 'internal_error', BROKEN))) then
     discard(id)
+  elseif not has_log then -- Readers take a log for whole, and without one they send a snapshot.
+    call('UNLINK', P .. 'log:' .. id)
   end
 end
 
