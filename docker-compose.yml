@@ -6,12 +6,12 @@ x-confined: &confined
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
-  ulimits:
-    nofile: 65536
 
 x-role: &role
   <<: *confined
   build: .
+  # A process exits once its answers have ended, which task_timeout bounds at a day.
+  stop_grace_period: 25h
   deploy:
     replicas: 2
   depends_on:
@@ -52,7 +52,6 @@ services:
     <<: *role
     # --no-auth lets it listen on the containers' network without keys. Keys that are set are still required.
     command: [gateway, --host, 0.0.0.0, --port, "8000", --no-auth]
-    stop_grace_period: 10s
     # Named one by one, so that no provider key reaches a gateway. One without a value comes from .env.
     environment:
       TOKENTEE_REDIS_URL: &redis-url ${TOKENTEE_REDIS_URL:-redis://redis:6379}
@@ -64,6 +63,7 @@ services:
       TOKENTEE_ALLOWED_ORIGINS:
       TOKENTEE_HEARTBEAT:
       TOKENTEE_LEASE:
+      TOKENTEE_DRAIN_TIMEOUT:
       TOKENTEE_BODY_TIMEOUT:
       TOKENTEE_FROZEN_TIMEOUT:
       TOKENTEE_ORPHAN_TIMEOUT:
@@ -91,8 +91,6 @@ services:
   worker:
     <<: *role
     command: [worker, --host, 0.0.0.0, --port, "8000"]
-    # TOKENTEE_DRAIN_TIMEOUT, and time to hand over what is left then.
-    stop_grace_period: 35s
     env_file:
       - path: .env
         required: false

@@ -56,7 +56,7 @@ def gateway(
     from tokentee_gateway.process import run_gateway
 
     settings = read_settings(config, host=host, port=port, redis_url=redis_url, no_auth=no_auth or None)
-    process.run(settings, lambda stop, _: run_gateway(settings, stop))
+    process.run(settings, lambda stop, hurry: run_gateway(settings, stop, hurry))
 
 
 @commands.command()

@@ -15,6 +15,8 @@ from tokentee_core.concurrency import run_unless_died
 from tokentee_core.config.settings import Settings
 from tokentee_core.config.upstream import Upstream
 from tokentee_core.open_files import RESERVED, open_files_limit
+from tokentee_gateway.fanout.hub import Hub
+from tokentee_gateway.http.server import Listener
 from tokentee_gateway.process import run_gateway_during
 from tokentee_workers.providers import providers
 from tokentee_workers.worker import run_worker
@@ -34,12 +36,13 @@ async def serve(settings: Settings, stop: asyncio.Event, hurry: asyncio.Event) -
         for_worker = min(limit // 3, settings.worker_concurrency + RESERVED)
         for_gateway = limit - for_worker * (1 if given.upstreams else 2)
 
-        async def work(url: str) -> None:
+        async def work(_: Hub, listener: Listener) -> None:
             own = replace(settings, max_open_files=for_worker)
-            await run_worker(own, stop, hurry, started=lambda: print(_welcome(given, url), flush=True))
+            await run_worker(own, stop, hurry, started=lambda: print(_welcome(given, listener.url), flush=True))
 
         # The gateway outlasts the worker, so that viewers see the answers that it finishes while draining.
-        await run_unless_died(run_gateway_during(replace(settings, max_open_files=for_gateway), work), redis_died)
+        gateway = run_gateway_during(replace(settings, max_open_files=for_gateway), stop, work)
+        await run_unless_died(gateway, redis_died)
 
 
 def _welcome(given: Settings, url: str) -> str:

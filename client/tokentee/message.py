@@ -66,6 +66,8 @@ class Task(Struct, rename="camel", kw_only=True):
     cancel_reason: str | None = None
     metadata: Any
     attempt: int
+    answered_by: str | None = None
+    continued: int = 0
     created_at: str
     finished_at: str | None
 

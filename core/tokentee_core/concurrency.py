@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Coroutine, Hashable
 from typing import Any
@@ -66,6 +68,12 @@ async def wait_for_event(event: asyncio.Event, seconds: float | None) -> bool:
             return await event.wait()
     except TimeoutError:
         return False
+
+
+async def wait_while(condition: Callable[[], bool], seconds: float | None) -> None:
+    deadline = time.monotonic() + (math.inf if seconds is None else seconds)
+    while condition() and time.monotonic() < deadline:
+        await asyncio.sleep(0.02)
 
 
 class TurnLimiter:

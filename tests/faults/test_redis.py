@@ -8,7 +8,7 @@ import pytest
 from tests.support.api import types_of
 from tests.support.processes import until
 from tests.support.proxy import Proxy
-from tests.support.redis import RedisServer
+from tests.support.redis import start_replica
 from tokentee_core.store.connection.scripts import DIGESTS
 
 
@@ -150,8 +150,10 @@ async def test_a_full_redis_refuses_submits_and_lets_answers_end(start):
 
 
 async def test_a_failover_that_loses_the_last_writes(start_behind_proxy, tmp_path):
-    stack = await start_behind_proxy("--repl-diskless-sync-delay", 0)
-    replica = await stack.own(RedisServer(tmp_path, "--replicaof", "127.0.0.1", stack.redis.port)).listening()
+    """The replica is promoted long before tokentee is sent to it, so tokentee takes it for lost and goes on alone."""
+    stack = await start_behind_proxy(gateways=0, workers=0)
+    replica = stack.own(await start_replica(tmp_path, stack.redis))
+    await asyncio.gather(stack.add_gateway(), stack.add_worker())
     running, ended = await watched(stack), await watched(stack)
     await until(lambda: sum(map(replica.client.xlen, replica.client.keys("*:log:*"))) == 6)
     replica.client.replicaof("NO", "ONE")
@@ -175,6 +177,8 @@ async def test_a_failover_that_loses_the_last_writes(start_behind_proxy, tmp_pat
     assert (await stack.api.finished(ended[1]))["error"]["code"] == "state_lost"
     assert (await unknown[2].rest())[-1]["error"]["code"] == "state_lost"
     await unknown[0].calls[0].wait_closed()
+    await until(lambda: replica.client.keys(f"*:task:{unknown[1]['taskId']}"))
+    assert (await stack.api.get(unknown[1]))["error"]["code"] == "state_lost"
     assert [len(each[0].calls) for each in (running, ended, unknown)] == [1, 1, 1]
     await assert_new_tasks_run(stack)
 

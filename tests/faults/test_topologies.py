@@ -9,7 +9,7 @@ from tests.support.api import text_of, types_of
 from tests.support.certificates import Certificate
 from tests.support.cluster import Cluster
 from tests.support.processes import free_port, need, until
-from tests.support.redis import RedisServer, start_sentinel
+from tests.support.redis import RedisServer, has_replica, start_replica, start_sentinel
 from tokentee_core.errors import SettingsError
 from tokentee_core.store.connection.topology import Topology
 
@@ -81,12 +81,10 @@ async def test_a_full_worker_serves_every_partition_of_a_cluster(start, tmp_path
 async def test_sentinel_through_a_failover(start, tmp_path):
     stack = await start(gateways=0, workers=0)
     primary = stack.redis
-    primary.client.config_set("repl-diskless-sync-delay", 0)
-    replica = await stack.own(RedisServer(tmp_path, "--replicaof", "127.0.0.1", primary.port)).listening()
-    await until(lambda: replica.client.info()["master_link_status"] == "up")
+    replica = stack.own(await start_replica(tmp_path, primary))
     sentinel = stack.own(await start_sentinel(tmp_path, primary))
     stranger = stack.own(await start_sentinel(tmp_path, replica, "another-service"))
-    await until(lambda: any(found["master-link-status"] == "ok" for found in sentinel.client.sentinel_slaves("chat")))
+    await until(lambda: has_replica(sentinel))
     # The first is down, and the second does not know the service.
     hosts = ",".join(f"127.0.0.1:{port}" for port in (free_port(), stranger.port, sentinel.port))
     stack.settings["redis_url"] = f"redis+sentinel://{hosts}/chat"

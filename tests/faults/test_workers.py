@@ -2,9 +2,11 @@
 
 import asyncio
 import signal
+from functools import partial
 
 from tests.support.api import types_of
 from tests.support.processes import until
+from tests.support.proxy import Proxy
 
 
 async def half_answered(stack):
@@ -27,11 +29,67 @@ async def finish_second_call(case, stream):
 
 
 async def test_a_killed_workers_task_restarts_behind_a_snapshot(start):
-    stack = await start()
+    stack = await start(lease=600)  # It is noticed by its connections, and not by its lease.
     case, _, stream = await half_answered(stack)
     await stack.add_worker()
     stack.workers[0].kill()
     await finish_second_call(case, stream)
+
+
+async def test_a_worker_that_is_frozen_or_briefly_cut_off_keeps_its_lease(start):
+    stack = await start(workers=0, lease=600)
+    async with Proxy(stack.redis.port) as proxy:
+        await stack.add_worker(redis_url=proxy.url)
+        case, _, stream = await half_answered(stack)
+        await stack.add_worker()
+        for begin, end, seconds in (
+            (partial(stack.workers[0].signal, signal.SIGSTOP), partial(stack.workers[0].signal, signal.SIGCONT), 3),
+            (proxy.refuse, proxy.heal, 0.4),
+        ):
+            begin()
+            await asyncio.sleep(seconds)
+            end()
+            case.calls[0].text("more ")
+            await stream.until_text(case.calls[0].sent_text)
+        case.calls[0].finish()
+        assert ("waiting" in types_of(await stream.rest()), len(case.calls)) == (False, 1)
+
+
+async def test_time_in_which_nothing_ran_does_not_count(start):
+    stack = await start(lease=1.5, orphan_timeout=30, queue_timeout=30, worker_concurrency=1)
+    case, task, _ = await half_answered(stack)
+    queued = await stack.api.submit(stack.upstream.says("waited"))
+    for process in (*stack.gateways, *stack.workers):
+        process.kill()
+    (pulse,) = stack.redis.client.keys("*:pulse")
+    stack.redis.client.hincrby(pulse, "offset", 40_000)  # To the scripts, 40 s have passed.
+
+    gateway = await stack.add_gateway()
+    await until(lambda: int(stack.redis.client.hget(pulse, "last")) > int(stack.redis.client.hget(pulse, "calm")) > 0)
+    await stack.add_worker()
+    (await case.call(1)).finish()
+    assert [(await gateway.api.finished(each))["status"] for each in (task, queued)] == ["completed"] * 2
+
+
+async def test_a_call_with_remote_tools_is_not_repeated(start):
+    toml = "".join(f'[upstreams.{kind}]\nkind = "{kind}"\nurl = "ORIGIN"\n' for kind in ("responses", "anthropic"))
+    stack = await start(toml=toml)
+    asked = [
+        ("responses", {"tools": [{"type": "mcp", "server_url": "https://example.com"}]}),
+        ("anthropic", {"mcp_servers": [{"type": "url", "url": "https://example.com", "name": "shop"}]}),
+        ("anthropic", {"tools": [{"name": "tide"}, {"type": "web_search_20250305", "name": "web_search"}]}),
+    ]
+    cases = [stack.upstream.case() for _ in asked]
+    tasks = [
+        await stack.api.submit(case.request | more, upstream=kind)
+        for case, (kind, more) in zip(cases, asked, strict=True)
+    ]
+    await asyncio.gather(*(case.call() for case in cases))
+    stack.workers[0].kill()
+    await stack.add_worker()
+    await cases[2].call(1)
+    assert [(await stack.api.finished(task))["error"]["code"] for task in tasks[:2]] == ["worker_lost"] * 2
+    assert [len(case.calls) for case in cases] == [1, 1, 2]
 
 
 async def test_a_zombies_writes_never_appear(start):

@@ -40,6 +40,7 @@ _QUOTA_CODES = {
 _QUOTA_WORDS = re.compile(r"credit balance is too low|reached your (specified )?(workspace )?API usage limits")
 _THROTTLE_WORDS = re.compile(r"#token-limit|(?<!free )allocated quota exceeded|per minute|\b[RT]PM\b", re.IGNORECASE)
 """Qwen reports its limit on tokens per minute as insufficient_quota."""
+_OUTAGES = ("upstream_unreachable", "upstream_rate_limited", "upstream_quota")
 _TITLE = re.compile(r"<title[^>]{0,200}>([^<]{1,200})<", re.IGNORECASE)
 _STATUS = re.compile(r"[45]\d\d", re.ASCII)
 _DAILY_QUOTA = re.compile(rb'"quotaId":"[^"]{0,200}PerDay')
@@ -71,12 +72,27 @@ class Failure(Exception):
         self.reply: tuple[dict[str, str], bytes] | None = None
         """The headers and the body that came with an error's status."""
 
+    @property
+    def is_outage(self) -> bool:
+        """Whether the upstream is down, overloaded or used up, so that another may well take the same request."""
+        return self.transient or self.code in _OUTAGES or (self.status or 0) >= 500
+
     def blame_quota(self) -> None:
         self.code, self.transient = "upstream_quota", False
 
 
 class ConnectionFailure(Failure):
     """The reply ended early. An answer that was complete by then stands."""
+
+
+class Silence(Failure):
+    """The upstream gave no output for its silence_timeout. It is not called again, but a fallback is."""
+
+    is_outage = True
+
+
+def cannot_go_on() -> Failure:
+    return Failure("upstream_error", "The upstream's reply does not fit the answer that it was to go on from.")
 
 
 def cut_short() -> Failure:

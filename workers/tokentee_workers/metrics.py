@@ -5,6 +5,8 @@ from prometheus_client import Counter, Gauge, Histogram
 RUNNING = Gauge("tokentee_running_tasks", "Tasks that this worker runs")
 FINISHED = Counter("tokentee_finished_tasks", "Tasks that this worker ended", ["upstream", "status"])
 RETRIES = Counter("tokentee_upstream_retries", "Calls repeated after a transient failure", ["upstream"])
+FALLBACKS = Counter("tokentee_fallbacks", "Failed calls after which another upstream was called", ["upstream"])
+CONTINUATIONS = Counter("tokentee_continuations", "Calls that went on from half an answer", ["upstream"])
 WEBHOOKS = Counter("tokentee_webhooks", "Tries to deliver a webhook", ["tenant", "outcome"])
 FIRST_TOKEN = Histogram(
     "tokentee_time_to_first_token_seconds",

@@ -9,7 +9,7 @@ import aiohttp
 
 from tokentee.errors import ApiError
 from tokentee_core.budget import Budget, Loan
-from tokentee_core.concurrency import Background, run_unless_died
+from tokentee_core.concurrency import Background, run_unless_died, wait_while
 from tokentee_core.config.settings import Settings
 from tokentee_core.errors import SettingsError
 from tokentee_core.open_files import most_connections
@@ -19,6 +19,7 @@ from tokentee_core.store.partition import Partition
 from tokentee_core.store.records import Claim
 from tokentee_workers import metrics
 from tokentee_workers.attempt.attempt import Attempt
+from tokentee_workers.attempt.chain import with_fallbacks
 from tokentee_workers.attempt.passthrough import PassThrough
 from tokentee_workers.claiming.claimer import Claimer
 from tokentee_workers.claiming.runner import Runner
@@ -29,6 +30,7 @@ from tokentee_workers.outbox.stop_calls import stop_destinations
 from tokentee_workers.outbox.webhooks import webhook_destinations, webhook_session
 from tokentee_workers.upstream.caller import Caller
 from tokentee_workers.upstream.read_scheduler import ReadScheduler
+from tokentee_workers.writing.flusher import Flusher
 from tokentee_workers.writing.write_buffer import WriteBuffer
 
 log = logging.getLogger(__name__)
@@ -47,6 +49,7 @@ class Worker:
         scheduler = ReadScheduler()
         self._settings = settings
         self._callers = {name: Caller(upstream, scheduler) for name, upstream in settings.upstreams.items()}
+        self._chains = {name: with_fallbacks(caller, self._callers) for name, caller in self._callers.items()}
         self._store = Store(settings, self, {name: caller.announcement() for name, caller in self._callers.items()})
         self._slots = Slots(_concurrency(settings), self._callers)
         self._requests = Budget(settings.max_worker_request_bytes)
@@ -72,11 +75,10 @@ class Worker:
     def resync(self, partition: Partition) -> None:
         self._claimers[partition].resync()
 
-    def _new_attempt(self, claim: Claim, on_pending: Callable[[WriteBuffer], None], memory: Loan) -> Attempt:
-        buffer = WriteBuffer(claim, on_pending, self._settings.max_answer_bytes)
-        return (PassThrough if claim.job.call else Attempt)(
-            buffer, self._callers[claim.job.about.upstream], self._settings, memory
-        )
+    def _new_attempt(self, claim: Claim, flusher: Flusher, memory: Loan) -> Attempt:
+        buffer = WriteBuffer(claim, flusher.flush, self._settings.max_answer_bytes)
+        callers = self._chains[claim.job.about.upstream]
+        return (PassThrough if claim.job.call else Attempt)(buffer, flusher, callers, self._settings, memory)
 
     def why_not_ready(self) -> ApiError | None:
         if self._slots.closed:
@@ -102,16 +104,13 @@ class Worker:
         for claimer in self._claimers.values():
             claimer.wake()  # Its next claim tells Redis that it has no room.
         log.info("worker draining", extra={"fields": {"tasks": self._slots.used}})
-        await self._until_idle(self._settings.drain_timeout, hurry)
+        await wait_while(lambda: self._is_busy() and not hurry.is_set(), self._settings.drain_timeout)
         for claimer in self._claimers.values():
             claimer.revoke_all()
-        await self._until_idle(HAND_OVER_WITHIN, asyncio.Event())
+        await wait_while(self._is_busy, HAND_OVER_WITHIN)
 
-    async def _until_idle(self, seconds: float, hurry: asyncio.Event) -> None:
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + seconds
-        while (self._slots.used or self._slots.reserved) and loop.time() < deadline and not hurry.is_set():
-            await asyncio.sleep(0.02)
+    def _is_busy(self) -> bool:
+        return bool(self._slots.used or self._slots.reserved)
 
 
 def _concurrency(settings: Settings) -> int:

@@ -48,7 +48,7 @@ def show_activity(client: Client, as_json: bool) -> int:
     write(f"Tenant {now.tenant}: {now.running} running, {now.queued} queued\n")
     tables: dict[str, list[tuple[object, ...]]] = {
         "WORKER CONCURRENCY UPSTREAMS": [
-            (worker.id, worker.concurrency, ", ".join(worker.upstreams)) for worker in now.workers
+            (one.id, "draining" if one.draining else one.concurrency, ", ".join(one.upstreams)) for one in now.workers
         ],
         "UPSTREAM KIND MODEL QUEUED OLDEST": [
             (one.name, one.kind, one.model, one.queued, f"{one.oldest_seconds:.0f} s" if one.queued else None)

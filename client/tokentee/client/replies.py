@@ -20,6 +20,7 @@ class WorkerInfo(Struct):
     id: str
     concurrency: int
     upstreams: list[str]
+    draining: bool = False
 
 
 class UpstreamInfo(Struct, rename="camel"):

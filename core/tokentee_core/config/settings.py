@@ -47,7 +47,7 @@ class Settings(Struct, forbid_unknown_fields=True, kw_only=True):
     lease: Seconds = 6
     orphan_timeout: Seconds = 30
     queue_timeout: Seconds = 600
-    drain_timeout: Seconds = 25
+    drain_timeout: Seconds | None = None
     publisher_timeout: Annotated[float, Meta(ge=3, le=86400)] = 15
 
     heartbeat: Seconds = 15

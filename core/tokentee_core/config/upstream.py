@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -39,6 +39,8 @@ class Upstream(Struct, forbid_unknown_fields=True, kw_only=True):
     retries: Annotated[int, Meta(ge=0, le=20)] = 3
     restart: bool | None = None
     """If it is not set, the kind decides."""
+    fallback: list[str] = []
+    continuation: Literal["prefill", "continue_final_message", "prefix", "partial"] | None = None
     urls_may_differ: bool = False
 
     options: dict[str, Any] = {}

@@ -11,6 +11,8 @@ from tokentee_core.store.codec.leasing import Deadlines
 from tokentee_core.store.codec.script import ScriptCall
 from tokentee_core.store.partition import Partition
 
+RENEW_EVERY, RENEW_SOON = 0.5, 0.1
+
 TAKEOVERS = Counter("tokentee_takeovers", "Tasks taken from a lost worker")
 LOST_PUBLISHERS = Counter("tokentee_lost_publishers", "Published tasks that failed because their publisher fell silent")
 CANCELS = Counter("tokentee_cancels", "Tasks cancelled", ["cause"])
@@ -31,15 +33,15 @@ class Lease:
             Deadlines.UNWATCHED: (leasing.cancel_unwatched(settings), CANCELS.labels("unwatched")),
             Deadlines.PUBLISHERS: (leasing.expire_publishers(settings), LOST_PUBLISHERS),
         }
-        self._renew = leasing.renew_lease(partition.member, settings)
         self._renewed_at = self._sweeps_from = self._in_touch_since = 0.0
         # A publisher is silent while no gateway is there, so only a gateway that has been there all along may judge.
         self._judges_publishers_after = math.inf if announce else settings.publisher_timeout
 
-    async def renew(self) -> bool:
-        """Returns whether more is overdue."""
+    async def renew(self) -> float:
+        """Returns the seconds until the next renewal."""
         began, partition = time.monotonic(), self._partition
-        renewal = await partition.run_for_lease(self._renew)
+        is_witness = partition.has_been_steady_for(self._length)
+        renewal = await partition.run_for_lease(leasing.renew_lease(partition.member, self._length, is_witness))
         # Whatever kept this process from Redis may have kept others too, so they get a lease's time to come back.
         if time.monotonic() - self._renewed_at > self._length / 2 or not self._renewed_at:
             self._sweeps_from = self._renewed_at and time.monotonic() + self._length
@@ -48,9 +50,9 @@ class Lease:
         if self._announce and (renewal.must_announce or not partition.admitted.is_set()):
             self.contested = await partition.run_for_lease(self._announce)
             partition.admitted.clear() if self.contested else partition.admitted.set()
-        if time.monotonic() < self._sweeps_from:
-            return False
-        return any([await self._sweep(deadlines) for deadlines in renewal.overdue])
+        if time.monotonic() >= self._sweeps_from and any([await self._sweep(each) for each in renewal.overdue]):
+            return 0
+        return min(RENEW_SOON if renewal.lease_ends_soon else RENEW_EVERY, self._length / 12)
 
     async def _sweep(self, deadlines: Deadlines) -> bool:
         in_touch_for = time.monotonic() - self._in_touch_since

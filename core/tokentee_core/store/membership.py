@@ -13,7 +13,7 @@ from tokentee_core.errors import SettingsError, Unavailable
 from tokentee_core.store.codec import leasing
 from tokentee_core.store.connection.link import describe
 from tokentee_core.store.connection.topology import FAULTS, Topology
-from tokentee_core.store.lease import Lease
+from tokentee_core.store.lease import RENEW_EVERY, RENEW_SOON, Lease
 from tokentee_core.store.partition import Listener, Partition
 from tokentee_core.store.servers import describe_primaries
 from tokentee_core.store.topics import digit_of, hash_tags
@@ -21,7 +21,6 @@ from tokentee_core.store.topics import digit_of, hash_tags
 log = logging.getLogger(__name__)
 
 CLUSTER_PARTITIONS = 16
-RENEW_EVERY = 0.5
 ASK_FOR_MEMORY_EVERY = 60
 BYTES_PER_TENANT_WITHOUT_MAXMEMORY = 16 << 30
 
@@ -104,6 +103,7 @@ class Store:
             role.on_join(partition)
             for link in partition.links:
                 self._links.start(link.run())
+            self._links.start(partition.replication.run())
             self._upkeep.start(self._keep_lease(partition))
             if self._topology.is_sentinel:
                 self._upkeep.start(self._follow_sentinel(partition))
@@ -138,9 +138,9 @@ class Store:
         lease = Lease(partition, self.settings, self._announce)
         await wait_for_event(partition.subscription.up, RENEW_EVERY)
         while True:
-            has_more, fault = False, None
+            wait, fault = RENEW_SOON, None
             try:
-                has_more = await lease.renew()
+                wait = await lease.renew()
                 for link in partition.links:
                     if not await wait_for_event(link.up, RENEW_EVERY):
                         raise Unavailable(link.fault)
@@ -148,7 +148,7 @@ class Store:
             except Unavailable as error:
                 fault = error.message
             self._report(partition, fault)
-            await asyncio.sleep(0 if has_more else min(RENEW_EVERY, self.settings.lease / 12))
+            await asyncio.sleep(wait)
 
     def _report(self, partition: Partition, fault: str | None) -> None:
         before, partition.fault = partition.fault, fault
@@ -163,7 +163,7 @@ class Store:
     async def _follow_sentinel(self, partition: Partition) -> None:
         """Sentinel has to be asked, because a demoted primary goes on taking writes until Sentinel tells it."""
         while True:
-            await asyncio.sleep(1)
+            await asyncio.sleep(RENEW_EVERY)
             with suppress(*FAULTS):
                 primary = await self._topology.locate(partition.slot)
                 for link in partition.links:

@@ -3,17 +3,20 @@
 import asyncio
 import logging
 import math
+import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
 from redis.crc import key_slot
 
+from tokentee_core.errors import Unavailable
 from tokentee_core.store.codec import submitting
 from tokentee_core.store.codec.notices import Notice
 from tokentee_core.store.codec.script import ScriptCall
 from tokentee_core.store.connection.link import Command, CommandLink, Refused, Subscription
+from tokentee_core.store.connection.replication import Replication
 from tokentee_core.store.connection.scripts import DIGESTS
 from tokentee_core.store.connection.topology import Topology
 from tokentee_core.usage import count_tokens
@@ -34,6 +37,7 @@ CALLS_AT_ONCE = 32
 LONGEST_STRING_JOB = 1 << 23
 """A longer one is stored as a list. lua/lib/bytes.lua says why."""
 UNSUBMITTED_JOB_STAYS = 60
+DURABLE_WITHIN = 15
 
 
 class Listener(Protocol):
@@ -70,7 +74,24 @@ class Partition:
         self._turns: dict[str, asyncio.Semaphore] = defaultdict(partial(asyncio.Semaphore, CALLS_AT_ONCE))
         self._lease = CommandLink(topology, self.slot, resync)
         self.subscription = Subscription(topology, self.slot, self._prefix + member, on_notice, resync)
-        self.links = (self.commands, self._bulk, self._lease, self.subscription)
+        self.replication = Replication(topology, self.slot, self._prefix + "pulse", self.commands, on_refused)
+        self.links = (self.commands, self._bulk, self._lease, self.replication.link, self.subscription)
+
+    def has_been_steady_for(self, seconds: float) -> bool:
+        """If not, other processes may be missing for the same cause, such as a failover."""
+        since = time.monotonic() - seconds
+        return not self.replication.short_since and all(link.dropped_at < since for link in self.links)
+
+    async def durably(self, write: Callable[[], Awaitable[T]]) -> T:
+        """Returns once what `write` has done would survive a failover. After one, it is called again."""
+        result = await write()
+        try:
+            async with asyncio.timeout(DURABLE_WITHIN):
+                while not await self.replication.confirm():
+                    result = await write()
+        except TimeoutError:
+            raise Unavailable("a failover is under way") from None
+        return result
 
     async def run(self, call: ScriptCall[T]) -> T:
         return await self._run(self.commands, call)

@@ -71,13 +71,23 @@ async def _run(
 ) -> list[PublishedState] | list[Unavailable]:
     call = publishing.publish(reach.tenant, reach.topic, parts, store.settings, store.bytes_per_tenant)
     try:
-        if sum(part.size for part in parts) > SMALL_BYTES:
-            return await partition.run_bulk(call)
-        return await partition.run_in_turn(reach.tenant, call)
+        is_bulky = sum(part.size for part in parts) > SMALL_BYTES
+        states = await (partition.run_bulk(call) if is_bulky else partition.run_in_turn(reach.tenant, call))
+        await _confirm_endings(partition, states)
+        return states
     except Unavailable as error:
         return [error] * len(parts)
 
 
+async def _confirm_endings(partition: Partition, states: list[PublishedState]) -> None:
+    """A publisher that hears of its task's end drops the batches that it would need after a failover."""
+    if any(state.status != "running" for state in states) and not await partition.replication.confirm():
+        raise Unavailable("a failover is under way")
+
+
 async def listen(store: Store, reach: Reach, task_id: str) -> PublishedState:
     """Has Redis send this gateway a notice under `end_topic` when the task ends. That is not watching it."""
-    return await store.partition_of(task_id).run(publishing.listen(reach.tenant, reach.topic, task_id, store.member))
+    partition = store.partition_of(task_id)
+    state = await partition.run(publishing.listen(reach.tenant, reach.topic, task_id, store.member))
+    await _confirm_endings(partition, [state])
+    return state

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Raw, Struct, field
 
-from tokentee.events import Done, Status, Usage
+from tokentee.events import Done, Error, Status, Usage
 from tokentee_core.announcement import Announcement
 from tokentee_core.passthrough import Call, ReplyHead
 
@@ -92,6 +92,34 @@ class Demand(NamedTuple):
     """The upstreams whose calls may be made again."""
 
 
+class StopCall(Struct, omit_defaults=True):
+    """The call that stops an upstream's run. It is stored in Redis, so it holds no key."""
+
+    params: dict[str, str]
+    path: str
+    body: dict[str, Any]
+    upstream: str | None = None
+    """It is set if the run is a fallback's."""
+
+
+class History(Struct, frozen=True, omit_defaults=True):
+    """What a task's attempts have done that the next one has to know. Most tasks never store one."""
+
+    answered_by: str | None = None
+    """The fallback that was called last."""
+    continued: int = 0
+    has_acted: bool = False
+    """A call may have had side effects, although those of the task's upstream usually have none."""
+    error: Error | None = None
+    """Why the last attempt's answer broke off."""
+    run: StopCall | None = None
+    """It is set if the upstream's run outlives an attempt, and the next can reattach to it."""
+    usage_before_run: Usage | None = None
+
+
+NO_HISTORY = History()
+
+
 class Claimed(NamedTuple):
     """A claim whose job has not been fetched yet."""
 
@@ -102,6 +130,8 @@ class Claimed(NamedTuple):
     upstream: str
     tenant: str
     earlier_usage: Usage | None
+    history: History
+    is_last: bool
 
 
 class Claim(NamedTuple):
@@ -112,6 +142,9 @@ class Claim(NamedTuple):
     job: Job
     earlier_usage: Usage | None = None
     """That of the attempts before this one."""
+    history: History = NO_HISTORY
+    is_last: bool = False
+    """Whether `max_attempts` allows none after it."""
 
 
 class UsageReport(Struct, omit_defaults=True):
@@ -131,7 +164,7 @@ class DeletedTask(Struct, array_like=True):
     done: Done
 
 
-class Profile(Struct):
+class Profile(Struct, omit_defaults=True):
     """What a worker announces of itself."""
 
     id: str
@@ -140,6 +173,7 @@ class Profile(Struct):
     """Each one's Announcement, as JSON."""
     webhooks: list[str]
     """The tenants whose webhooks it delivers."""
+    is_draining: bool = False
 
 
 class OutboxItem(NamedTuple):
@@ -148,14 +182,6 @@ class OutboxItem(NamedTuple):
     """A taskId for a webhook, and a fence for a stop call."""
     payload: bytes
     tries: int
-
-
-class StopCall(Struct):
-    """The call that stops an upstream's run. It is stored in Redis, so it holds no key."""
-
-    params: dict[str, str]
-    path: str
-    body: dict[str, Any]
 
 
 Entry = tuple[bytes, bytes, bytes, bytes]
@@ -190,6 +216,7 @@ class StoredTask(NamedTuple):
     status: Status
     attempt: int
     provider_data: bytes
+    history: History
 
 
 class ReplyPage(NamedTuple):

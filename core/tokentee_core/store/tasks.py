@@ -1,6 +1,8 @@
 """What a gateway does to tasks: submit, cancel, erase and list."""
 
 import hashlib
+from functools import partial
+from typing import TypeVar
 
 import msgspec
 
@@ -8,11 +10,14 @@ from tokentee.errors import ApiError
 from tokentee_core.concurrency import yield_after_bulk
 from tokentee_core.errors import task_not_found
 from tokentee_core.store.codec import reading, submitting
+from tokentee_core.store.codec.script import ScriptCall
 from tokentee_core.store.codec.submitting import Placement
 from tokentee_core.store.lease import CANCELS
 from tokentee_core.store.membership import Store
 from tokentee_core.store.records import About, LatestTask, Receipt, SizedTask, Submission, SubmitOutcome
 from tokentee_core.store.topics import new_task_id, topic_of
+
+T = TypeVar("T")
 
 BUBBLE_STAYS_STOPPED = 600
 LISTED_AT_ONCE = 500
@@ -72,18 +77,25 @@ async def submit(store: Store, new: Submission) -> Receipt:
     await yield_after_bulk(len(job))
     partition, placement = store.partition_of(task_id), Placement(task_id, about, topics, digest, len(job))
     call = submitting.submit(new, placement, store.settings, store.bytes_per_tenant)
-    receipt = await partition.run_with_job(new.tenant, task_id, job, call)
+    receipt = await partition.durably(partial(partition.run_with_job, new.tenant, task_id, job, call))
     if refusal := _refusal(receipt.outcome):
         raise refusal
+    if receipt.is_new:
+        partition.replication.repair_if_lost(partial(partition.run, submitting.as_lost(call)))
     return receipt
 
 
+async def _run_durably(store: Store, topic: str, call: ScriptCall[T]) -> T:
+    partition = store.partition_of(topic)
+    return await partition.durably(partial(partition.run, call))
+
+
 async def cancel(store: Store, tenant: str, task_id: str) -> None:
-    _count_cancel(await store.partition_of(task_id).run(submitting.cancel(tenant, task_id)))
+    _count_cancel(await _run_durably(store, task_id, submitting.cancel(tenant, task_id)))
 
 
 async def erase(store: Store, tenant: str, task_id: str) -> None:
-    _count_cancel(await store.partition_of(task_id).run(submitting.erase(tenant, task_id)))
+    _count_cancel(await _run_durably(store, task_id, submitting.erase(tenant, task_id)))
 
 
 def _count_cancel(cancelled: int | None) -> None:
@@ -104,7 +116,7 @@ async def cancel_bubble(
     steps: dict[int, SizedTask] = {}
     cursor: bytes | None = b""
     while cursor is not None:
-        page = await store.partition_of(bubble).run(submitting.cancel_bubble(bubble, cursor, remember_for, limits))
+        page = await _run_durably(store, bubble, submitting.cancel_bubble(bubble, cursor, remember_for, limits))
         if page is None:
             message = "Too many cancels named a msgId that has no task (max_early_cancels_per_tenant or _per_token)."
             raise ApiError(429, "too_many_cancels", message, 60)

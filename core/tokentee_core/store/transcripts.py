@@ -155,7 +155,9 @@ async def _folded(partition: Partition, stored: StoredTask) -> Task | None:
     except Rewritten:
         return None
     end = message.done or Done(stored.status, provider_data=msgspec.json.decode(stored.provider_data))
-    return describe_task(part.task_id.decode(), part.about, message, end, stored.attempt, part.created, part.ended)
+    task = describe_task(part.task_id.decode(), part.about, message, end, stored.attempt, part.created, part.ended)
+    task.answered_by, task.continued = stored.history.answered_by or task.answered_by, stored.history.continued
+    return task
 
 
 def describe_task(
@@ -168,6 +170,7 @@ def describe_task(
         upstream=about.upstream,
         user=about.user,
         attempt=attempt,
+        answered_by=about.upstream if attempt else None,
         created_at=timestamp(created),
         finished_at=timestamp(ended) if ended else None,
         **msgspec.structs.asdict(message.snapshot()),

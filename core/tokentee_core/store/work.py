@@ -1,12 +1,29 @@
 """What a worker does in a partition: claim tasks, append their events, and check what it owns."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
 import msgspec
 
 from tokentee_core.concurrency import yield_after_bulk
+from tokentee_core.errors import Unavailable
 from tokentee_core.store.codec import appending, submitting
 from tokentee_core.store.codec.appending import Batch
 from tokentee_core.store.partition import Partition
 from tokentee_core.store.records import Claim, Claimed, Demand
+
+T = TypeVar("T")
+
+RETRY_AFTER = 0.05
+
+
+async def until_available(call: Callable[[], Awaitable[T]]) -> T:
+    while True:
+        try:
+            return await call()
+        except Unavailable:
+            await asyncio.sleep(RETRY_AFTER)
 
 
 class UnreadableJob(Exception):
@@ -27,7 +44,8 @@ async def fetch_job(partition: Partition, claimed: Claimed) -> Claim:
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         raise UnreadableJob from None
     await yield_after_bulk(len(stored))
-    return Claim(claimed.task_id, claimed.fence, claimed.attempt, job, claimed.earlier_usage)
+    earlier = claimed.earlier_usage, claimed.history
+    return Claim(claimed.task_id, claimed.fence, claimed.attempt, job, *earlier, claimed.is_last)
 
 
 async def abandon(partition: Partition, claimed: Claimed, why: str) -> bool:

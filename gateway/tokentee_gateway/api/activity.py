@@ -26,8 +26,8 @@ async def activity(context: Context) -> ASGIApp:
     context.access.require_key()
     state, announced = await overview(context.store, context.access.tenant), await context.upstreams.all()
     workers = [
-        {"id": worker.id, "concurrency": worker.concurrency, "upstreams": sorted(worker.upstreams)}
-        for worker in sorted(state.workers, key=lambda worker: worker.id)
+        {"id": one.id, "concurrency": one.concurrency, "upstreams": sorted(one.upstreams), "draining": one.is_draining}
+        for one in sorted(state.workers, key=lambda worker: worker.id)
     ]
     upstreams = [
         _identity(name, announced.get(name, UNANNOUNCED))

@@ -28,7 +28,7 @@ def _require_alive(context: Context) -> None:
 @operations.add("GET", "/readyz", "isReady", "The gateway can serve. 503 says why not.", replies={200: Json})
 async def ready(context: Context) -> ASGIApp:
     _require_alive(context)
-    if context.hub.closing:
+    if context.hub.stop.is_set():
         raise ApiError(503, "shutting_down", "This gateway is shutting down.", 1)
     if fault := context.store.fault:
         raise ApiError(503, "redis_unavailable", fault, 1)

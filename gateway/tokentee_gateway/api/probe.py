@@ -15,7 +15,7 @@ from tokentee_core.errors import Unavailable, invalid
 from tokentee_core.store.overview import overview
 from tokentee_core.store.servers import Server, describe_primaries
 from tokentee_gateway.api.formats.events import Sse
-from tokentee_gateway.fanout.hub import Hub
+from tokentee_gateway.fanout.hub import Hub, OpenStream
 from tokentee_gateway.http.responses import json_response, stream_headers
 from tokentee_gateway.routing.context import Context
 from tokentee_gateway.routing.operation import EVENT_STREAMS, Json, Operations, parameter
@@ -65,7 +65,7 @@ class _Probe:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         body = () if scope["method"] == "HEAD" else self._events()
-        self._hub.open_streams[self._ending.set] = True
+        self._hub.open_streams[self._ending.set] = OpenStream()
         headers = Sse.headers | stream_headers(self._hub.settings.heartbeat)
         try:
             await StreamingResponse(body, headers=headers)(scope, receive, send)

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import NamedTuple
 
 from tokentee.errors import ApiError
 from tokentee_core.concurrency import Background, TurnLimiter
@@ -32,13 +33,20 @@ CATCH_UPS_AT_ONCE = 64
 WAKE_UPS_PER_TURN = 32
 
 
+class OpenStream(NamedTuple):
+    is_viewer: bool = True
+    can_resume: bool = True
+
+
 class Hub:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.store = Store(settings, self)
-        self.closing = False
-        self.open_streams: dict[Callable[[], None], bool] = {}
-        """For each open stream, the function that ends it, and whether it is a viewer."""
+        self.stop = asyncio.Event()
+        """It is set once the process has been told to stop."""
+        self.closing = self._refuses_resumable = False
+        self.open_streams: dict[Callable[[], None], OpenStream] = {}
+        """By the function that ends each."""
         self.capacity = Capacity(settings)
         self.viewer_counts = ViewerCounts(settings)
         self.catch_ups = asyncio.Semaphore(CATCH_UPS_AT_ONCE)
@@ -53,7 +61,7 @@ class Hub:
         self._loop = asyncio.get_running_loop()
         await self.store.__aenter__()
         self._loops.start(self._send_heartbeats())
-        metrics.VIEWERS.set_function(lambda: sum(self.open_streams.values()))
+        metrics.VIEWERS.set_function(lambda: sum(stream.is_viewer for stream in self.open_streams.values()))
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -61,19 +69,21 @@ class Hub:
         await self._background.close()
         await self.store.__aexit__()
 
-    def require_room(self, access: Access) -> None:
+    def require_room(self, access: Access, *, can_resume: bool) -> None:
         """Raises unless this caller may open one more stream."""
-        if self.closing:
+        if self.closing or (can_resume and self._refuses_resumable):
             raise ApiError(503, "shutting_down", "This gateway is shutting down. Connect again.", 1)
         self.viewer_counts.require_room(access)
         self.capacity.require_room_for_stream(len(self.open_streams))
 
     @contextmanager
-    def streaming(self, access: Access, end: Callable[[], None], *, is_viewer: bool = True) -> Iterator[None]:
+    def streaming(
+        self, access: Access, end: Callable[[], None], *, is_viewer: bool = True, can_resume: bool = True
+    ) -> Iterator[None]:
         """Counts an open stream. `end` is called if the gateway shuts down or the caller's token expires."""
-        self.require_room(access)
+        self.require_room(access, can_resume=can_resume)
         self.viewer_counts.change(access, +1)
-        self.open_streams[end] = is_viewer
+        self.open_streams[end] = OpenStream(is_viewer, can_resume)
         expiry = self._loop.call_later(access.expires - time.time(), end) if access.expires else None
         try:
             yield
@@ -123,10 +133,10 @@ class Hub:
                 return
             await asyncio.sleep(1)
 
-    async def end_streams(self, over: float) -> None:
+    async def end_streams(self, over: float, *, only_resumable: bool = False) -> None:
         """Ends a few at a time, so that their clients do not all reconnect in the same instant."""
-        self.closing = True
-        streams, steps = list(self.open_streams), 20
+        self.closing, self._refuses_resumable, steps = not only_resumable, True, 20
+        streams = [end for end, stream in self.open_streams.items() if stream.can_resume or self.closing]
         for step in range(min(steps, len(streams))):
             for end in streams[step::steps]:
                 end()

@@ -66,7 +66,7 @@ class Viewer:
 
     async def _watch(self, scope: Scope, receive: Receive, send: Send) -> None:
         hub = self._hub
-        with hub.streaming(self._access, self._output.end):
+        with hub.streaming(self._access, self._output.end, can_resume=self._position.format.resumable):
             self._feed = hub.enter(self._topic)
             try:
                 await self._respond(scope, receive, send)

@@ -4,7 +4,7 @@ import asyncio
 import socket
 import sys
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -15,6 +15,7 @@ from tokentee_core.open_files import most_connections
 from tokentee_gateway.http.body import LARGEST_HEAD
 from tokentee_gateway.http.fast_path import choose_protocol
 
+LAST_REQUESTS_GET = 2
 KEEP_ALIVE = 75
 """It is longer than proxies keep their connections, or they would reuse one just as it closes."""
 
@@ -40,9 +41,18 @@ def _listen(host: str, port: int, frozen_timeout: float) -> socket.socket:
     return listener
 
 
+class Listener:
+    def __init__(self, url: str, server: uvicorn.Server) -> None:
+        self.url = url
+        self._server = server
+
+    def close(self) -> None:
+        """Requests that are under way go on, and their connections close after them."""
+        self._server.should_exit = True
+
+
 @asynccontextmanager
-async def serving_http(app: ASGIApp, settings: Settings) -> AsyncIterator[str]:
-    """Yields its URL."""
+async def serving_http(app: ASGIApp, settings: Settings) -> AsyncIterator[Listener]:
     config = uvicorn.Config(
         app,
         http=await choose_protocol(most_connections(settings)),
@@ -55,13 +65,13 @@ async def serving_http(app: ASGIApp, settings: Settings) -> AsyncIterator[str]:
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=KEEP_ALIVE,
-        timeout_graceful_shutdown=2,
     )
     server, listener = _Server(config), _listen(settings.host, settings.port, settings.frozen_timeout)
     serving = asyncio.create_task(server.serve([listener]))
     host = f"[{settings.host}]" if ":" in settings.host else settings.host
     try:
-        yield f"http://{host}:{listener.getsockname()[1]}"
+        yield Listener(f"http://{host}:{listener.getsockname()[1]}", server)
     finally:
         server.should_exit = True
-        await serving
+        with suppress(TimeoutError):
+            await asyncio.wait_for(serving, LAST_REQUESTS_GET)

@@ -75,7 +75,9 @@ def _require_own(own: Upstream | None, announced: Announcement) -> None:
         raise ApiError(503, "upstream_contested", message, 5)
 
 
-async def submit(context: Context, new: NewTask, *, will_read: bool = True, call: Call | None = None) -> Receipt:
+async def submit(
+    context: Context, new: NewTask, *, will_read: bool = True, can_resume: bool = False, call: Call | None = None
+) -> Receipt:
     """`will_read` says that the response carries the answer, which a token then needs the read scope for.
 
     `new` gains what the caller's credential says of it.
@@ -88,7 +90,7 @@ async def submit(context: Context, new: NewTask, *, will_read: bool = True, call
     access.require_channel("publish" if new.publish else "submit", new.channel)
     if will_read:
         access.require_scope("read")
-        context.hub.require_room(access)
+        context.hub.require_room(access, can_resume=can_resume)
     if new.metadata is not None and len(to_json(new.metadata)) > MOST_METADATA_BYTES:
         raise ApiError(413, "metadata_too_large", f"metadata is larger than {MOST_METADATA_BYTES} bytes as JSON.")
     if call and call.route.role != "generate" and new.channel:

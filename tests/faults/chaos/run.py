@@ -4,14 +4,14 @@ import random
 import signal
 import sys
 from collections import Counter
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 
 import aiohttp
 
 from tests.support.api import Stream, text_of, types_of
 from tests.support.processes import until
 from tests.support.proxy import Proxy
-from tests.support.redis import RedisServer
+from tests.support.redis import RedisServer, fail_over, start_replica, start_sentinel
 from tests.support.stack import Stack
 from tokentee import AsyncClient
 
@@ -19,19 +19,26 @@ LEASE = 2
 VIEWERS = 3
 PUBLISHED = 0.2
 """The share of tasks that have a publisher and no worker."""
+WITH_SIDE_EFFECTS = 0.1
+TOML = '[upstreams.agent]\nurl = "ORIGIN"\nrestart = false\n'
 PATIENCE = 30
 """A stream that has had no event for this long counts as one that never ends."""
 NETWORK = (aiohttp.ClientError, TimeoutError, ValueError)  # A line that was cut is a ValueError.
-FAULTS = [
+CRASHES = [
     "cut redis",
     "freeze worker",
     "kill gateway",
     "kill worker",
     "freeze gateway",
-    "restart worker",
-    "restart gateway",
+    "hurry worker",
+    "deploy gateway",
 ]
+DEPLOYS = ["deploy worker", "deploy gateway"]
+FAULTS = {"crashes": [*CRASHES, "deploy worker"], "deploys": DEPLOYS, "failovers": ["promote replica", *DEPLOYS * 2]}
+"""Only crashes may cost a task anything."""
 VIOLATIONS = [
+    "calls with side effects made twice",
+    "tasks that restarted or failed without a crash",
     "wrong answers",
     "streams that never ended",
     "upstream calls left open",
@@ -39,6 +46,7 @@ VIOLATIONS = [
     "streams without exactly one done",
     "tasks broken by another's fault",
 ]
+SIGNALS = {"freeze": signal.SIGSTOP, "kill": signal.SIGKILL, "hurry": signal.SIGINT, "deploy": signal.SIGTERM}
 UNDECODABLE = b'"undecodable":true', b'"undecodable":eurt'
 """What a request holds, and what the proxy makes of it on its way to Redis."""
 BREAK_LOG = """
@@ -49,34 +57,43 @@ end
 
 
 class Chaos:
-    def __init__(self, stack, redis, proxy, seed, patience):
-        self.stack, self.redis, self.proxy, self.seed, self.patience = stack, redis, proxy, seed, patience
+    def __init__(self, stack, redis, proxy, sentinel, seed, patience, faults):
+        self.stack, self.redis, self.proxy, self.sentinel = stack, redis, proxy, sentinel
+        self.seed, self.patience, self.faults = seed, patience, faults
+        self.has_crashes = not {*faults} <= {*FAULTS["failovers"]}
         self.prefix = redis.client.keys("*:leases")[0].removesuffix("leases")
         proxy.rewrite = lambda data: data.replace(*UNDECODABLE)
         self.tally, self.running_agents = Counter(), 0
         self.clients = [AsyncClient(gateway.api.url, "", timeout=3) for gateway in stack.gateways]
 
-    async def cause_faults(self, faults):
+    async def cause_faults(self):
         rng = random.Random(self.seed)
-        for fault in itertools.cycle(faults):
+        for fault in itertools.cycle(self.faults):
             await asyncio.sleep(rng.uniform(0.3, 1))
-            self.tally[f"fault: {fault}"] += 1
             action, role = fault.split()
             if action == "cut":
                 self.proxy.refuse()
                 await asyncio.sleep(rng.uniform(0, 0.3))
                 self.proxy.heal()
-                continue
-            process = rng.choice(self.stack.workers if role == "worker" else self.stack.gateways)
-            process.signal({"freeze": signal.SIGSTOP, "kill": signal.SIGKILL, "restart": signal.SIGTERM}[action])
-            try:
-                await (asyncio.sleep(LEASE * 2.5) if action == "freeze" else process.exited())
-            finally:
-                if action == "freeze":
-                    process.signal(signal.SIGCONT)
-                else:
-                    process.kill()
-                    process.start()
+            elif action == "promote":
+                await fail_over(self.sentinel)
+            else:
+                await self.disturb(action, rng.choice(self.stack.workers if role == "worker" else self.stack.gateways))
+            self.tally[f"fault: {fault}"] += 1
+
+    async def disturb(self, action, process):
+        process.signal(SIGNALS[action])
+        try:
+            await (asyncio.sleep(LEASE * 2.5) if action == "freeze" else process.exited(120))
+        finally:
+            if action == "freeze":
+                process.signal(signal.SIGCONT)
+            else:
+                process.kill()
+                starts = process.output.count(" started")
+                process.start()
+        if action == "deploy":  # It has to handle signals before the next one may come.
+            await until(lambda: process.output.count(" started") > starts, 60)
 
     async def call(self, rng, method, path, body=None):
         """As a client would: on any gateway, until one answers. None if that is with an error."""
@@ -105,8 +122,8 @@ class Chaos:
     async def task(self, number):
         rng = random.Random(f"{self.seed}/{number}")
         length, cancels = rng.randint(10, 200), rng.random() < 0.1
-        damage = rng.choices([None, "undecodable job", "script error"], [94, 3, 3])[0]
-
+        damage = rng.choices([None, "undecodable job", "script error"], [94, 3, 3])[0] if self.has_crashes else None
+        upstream = "agent" if rng.random() < WITH_SIDE_EFFECTS else "default"
         names = {"channel": f"c{number // 5}", "msgId": f"m{number}"}
 
         async def words(attempt):
@@ -117,7 +134,7 @@ class Chaos:
         if rng.random() < PUBLISHED and damage != "undecodable job":
             task, said = await self.publish(rng, names, words(1), finishes=not cancels)
         else:
-            task, said = await self.submit(rng, names, words, damage, finishes=not cancels)
+            task, said = await self.submit(rng, names | {"upstream": upstream}, words, damage, finishes=not cancels)
         paths = [task["eventsUrl"]] * (VIEWERS - 1) + [f"/v1/channels/{names['channel']}/events?msgId={names['msgId']}"]
         seen = [[] for _ in paths]
         viewers = [
@@ -139,6 +156,7 @@ class Chaos:
         self.tally["streams that never ended"] += len(stuck)
         if stored := await self.call(rng, "GET", f"/v1/tasks/{task['taskId']}"):
             self.judge(said(), stored, seen)
+            self.count_calls(len(said()), stored)
             if stored["error"] and stored["error"]["code"] in ("internal_error", "state_lost", "publisher_lost"):
                 self.tally[f"fault: {damage}" if damage else "tasks broken by another's fault"] += 1
         else:
@@ -179,6 +197,13 @@ class Chaos:
         task = await rng.choice(self.clients).run(agent(), channel=names["channel"], msg_id=names["msgId"])
         return {"taskId": task.task_id, "eventsUrl": task.events_url}, lambda: ["".join(said)]
 
+    def count_calls(self, calls, task):
+        self.tally["tasks with side effects"] += task["upstream"] == "agent"
+        self.tally["calls with side effects made twice"] += task["upstream"] == "agent" and calls > 1
+        if not self.has_crashes and (calls > 1 or task["attempt"] > 1 or task["error"]):
+            self.tally["tasks that restarted or failed without a crash"] += 1
+            print("After", calls, "calls:", task)
+
     def judge(self, said, task, seen):
         self.tally[f"tasks {task['status']}"] += 1
         self.tally["restarts"] += max(task["attempt"] - 1, 0)
@@ -193,25 +218,27 @@ class Chaos:
                 self.tally["streams without exactly one done"] += dones != events[-1:]
 
 
-async def chaos(folder, tasks, seed, at_once=200, without=None, faults=FAULTS, patience=PATIENCE):
+async def chaos(folder, tasks, seed, at_once=200, without=None, faults=FAULTS["crashes"], patience=PATIENCE):
     """Returns the counts. `without` is "fencing" or "gap-recovery"."""
     program = [sys.executable, "-m", "tests.faults.chaos.sabotaged", without] if without else None
-    redis = RedisServer(folder)
-    try:
+    async with AsyncExitStack() as exits:
+        exits.callback((redis := RedisServer(folder)).kill)
         await redis.listening()
-        settings = {"lease": LEASE, "drain_timeout": 1, "max_attempts": 10, "log_level": "info"}
-        async with (
-            Proxy(redis.port) as proxy,
-            Stack(folder, 2, 3, program=program, redis_url=proxy.url, **settings) as stack,
-        ):
+        proxy, sentinel = await exits.enter_async_context(Proxy(redis.port)), None
+        if "promote replica" in faults:
+            exits.callback((await start_replica(folder, redis)).kill)
+            exits.callback((sentinel := await start_sentinel(folder, redis)).kill)
+        url = f"redis+sentinel://127.0.0.1:{sentinel.port}/chat" if sentinel else proxy.url
+        settings = {} if {*faults} <= {*FAULTS["failovers"]} else {"lease": LEASE, "max_attempts": 10}
+        async with Stack(folder, 2, 3, TOML, program=program, redis_url=url, **settings) as stack:
             stack.expects_tracebacks = bool(without)
-            run, numbers = Chaos(stack, redis, proxy, seed, patience), iter(range(tasks))
+            run, numbers = Chaos(stack, redis, proxy, sentinel, seed, patience, faults), iter(range(tasks))
 
             async def run_tasks():
                 for number in numbers:
                     await run.task(number)
 
-            troubles = asyncio.create_task(run.cause_faults(faults))
+            troubles = asyncio.create_task(run.cause_faults())
             try:
                 await asyncio.gather(*(run_tasks() for _ in range(at_once)))
             finally:
@@ -226,5 +253,3 @@ async def chaos(folder, tasks, seed, at_once=200, without=None, faults=FAULTS, p
             with suppress(TimeoutError):
                 await asyncio.wait_for(asyncio.gather(*(client.close() for client in run.clients)), 10)
             return run.tally
-    finally:
-        redis.kill()

@@ -204,7 +204,8 @@ async def test_a_crowd_costs_one_encoding_per_event(stack, monkeypatch, format):
     task = await stack.api.submit(case)
     call = await case.call()
     settings = Settings(redis_url=stack.redis.url, port=0, api_keys=[f"acme:{KEY}"])
-    async with Gateway(settings) as gateway, serving_http(gateway, settings) as url:
+    async with Gateway(settings) as gateway, serving_http(gateway, settings) as listener:
+        url = listener.url
         api, path, viewers = Api(url, stack.session, KEY), f"/v1/tasks/{task['taskId']}/events?format={format}", []
 
         async def say(piece):

@@ -7,11 +7,12 @@ import pytest
 from tests.integration.deploy.compose import services_of
 from tests.support.processes import ROOT, TOKENTEE, Process
 from tokentee_core.config.settings import Settings
+from tokentee_core.config.upstream import Upstream
 
 NOT_FOR_GATEWAYS = {
     *("host", "port", "no_auth", "data_dir"),  # Fixed by the command.
     *("url", "api_key"),  # For clients.
-    *("upstreams", "webhooks", "worker_concurrency", "drain_timeout", "max_event_bytes", "max_worker_request_bytes"),
+    *("upstreams", "webhooks", "worker_concurrency", "max_event_bytes", "max_worker_request_bytes"),
 }
 
 
@@ -29,8 +30,13 @@ def test_only_nginx_is_published_and_only_on_loopback(services):
     assert published == [("nginx", "127.0.0.1", "8000")]
 
 
-def test_a_worker_is_given_time_to_drain_and_hand_over(services):
-    assert int(services["worker"]["stop_grace_period"].removesuffix("s")) > Settings().drain_timeout + 5
+@pytest.mark.parametrize("role", ["worker", "gateway"])
+def test_a_process_is_given_time_for_the_longest_answer(services, role):
+    assert int(services[role]["stop_grace_period"].partition("h")[0]) * 3600 > Upstream().task_timeout
+
+
+def test_no_container_asks_for_more_open_files_than_its_host_may_allow(services):
+    assert [name for name, service in services.items() if "ulimits" in service] == []
 
 
 def test_redis_keeps_its_data_in_a_volume(services):

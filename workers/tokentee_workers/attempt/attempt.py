@@ -1,28 +1,29 @@
 """One attempt at a task: calls the upstream, and puts the events of its reply into a write buffer."""
 
 import asyncio
-import time
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any
 
 from msgspec import Raw
 
-from tokentee.events import Done, Snapshot, Start, Waiting
+from tokentee.events import Done
 from tokentee.message import Message
 from tokentee_core.budget import Loan
 from tokentee_core.config.settings import Settings
 from tokentee_core.store.records import StopCall
-from tokentee_core.store.transcripts import timestamp
 from tokentee_workers.attempt.meter import Meter
+from tokentee_workers.attempt.plan import Plan
 from tokentee_workers.attempt.report import Report
-from tokentee_workers.attempt.retries import wait_before_retry
+from tokentee_workers.attempt.seams import Seam
 from tokentee_workers.attempt.watchdog import Watchdog
 from tokentee_workers.failure import ConnectionFailure, Failure
 from tokentee_workers.providers.base.provider import Provider
 from tokentee_workers.upstream.body_reader import BodyReader
-from tokentee_workers.upstream.caller import Caller, Changes
+from tokentee_workers.upstream.caller import Caller, Prepared
 from tokentee_workers.upstream.client import Request
 from tokentee_workers.upstream.response import Response
+from tokentee_workers.writing.flusher import Flusher
 from tokentee_workers.writing.write_buffer import FULL, WriteBuffer
 
 WAIT_FOR_STOP_ID = 30
@@ -44,7 +45,7 @@ class State(Enum):
     STOPPING = auto()
     """It was revoked, but the upstream would run on. The connection stays open until the stop call has been made."""
     ENDED = auto()
-    """It has written `done` or was revoked, and writes no more events."""
+    """It has written `done`, given the task back or been revoked, and writes no more events."""
 
 
 # Every read compares with these, and a global is quicker to look up than a member of an enum.
@@ -52,40 +53,45 @@ _STREAMING, _COMPLETE, _OVER = State.STREAMING, State.COMPLETE, (State.STOPPING,
 
 
 class Attempt:
-    """`memory` is given back once the request has been dropped."""
+    """`callers` has the task's upstream and its fallbacks. `memory` is given back once the request has been dropped."""
 
-    def __init__(self, buffer: WriteBuffer, caller: Caller, settings: Settings, memory: Loan) -> None:
+    _prepared: Prepared
+
+    def __init__(
+        self, buffer: WriteBuffer, flusher: Flusher, callers: Sequence[Caller], settings: Settings, memory: Loan
+    ) -> None:
         self.buffer = buffer
         self._memory = memory
         self._state = State.CONNECTING
         self._claim = buffer.claim
-        self._caller = caller
+        self._plan = Plan(buffer, callers, flusher)
         self._settings = settings
         self._loop = asyncio.get_running_loop()
         self._report = Report(buffer.claim, self._loop.time())
         self._meter = Meter(buffer)
-        self._watchdog = Watchdog(caller.upstream)
+        self._watchdog = Watchdog(callers[0].upstream)
         self._is_revoked = False
         self._deadline: asyncio.Timeout | None = None
         """Interrupts the call to the upstream."""
         self._request: Request | None = None
         """It is dropped once there can be no retry, since it may be megabytes."""
-        self._kind, self._changes = caller.provider, Changes()
+        self._seam: Seam | None = None
         self._provider: Provider | None = None
         self._reader: BodyReader | None = None
         self._stop_call: StopCall | None = None
         """Set if closing the connection leaves the upstream running. Its path is empty until the run's id has come."""
         self._stop_task: asyncio.Task[None] | None = None
 
+    @property
+    def _caller(self) -> Caller:
+        return self._plan.caller
+
     async def run(self) -> None:
         """Returns once Redis has everything."""
-        done = None
-        if self._is_writing():
-            self._write_start()
-            done = await self._answer()
-            if self._is_writing():
-                self.buffer.add([done])
-            self._state = State.ENDED
+        done = await self._answer() if self._is_writing() else None
+        if done and self._is_writing():
+            self.buffer.add([done])
+        self._state = State.ENDED
         if self._stop_task:
             await self._stop_task
         await self.buffer.stored()
@@ -113,17 +119,11 @@ class Attempt:
         if self._deadline and not self._deadline.expired():
             self._deadline.reschedule(self._loop.time() + after)
 
-    def _write_start(self) -> None:
-        job = self._claim.job
-        if self._claim.attempt > 1:
-            self.buffer.set_provider_data(None)
-            self.buffer.add([Snapshot(job.about.step, job.metadata)])
-        self.buffer.add([Start(self._claim.attempt)])
-
-    async def _answer(self) -> Done:
+    async def _answer(self) -> Done | None:
+        """Returns None if it has given the task back, for the next attempt to go on with."""
         failed = None
         try:
-            done = await self._call_until_interrupted()
+            done = await self._call_until_answered()
         except Failure as failure:
             failed = failure
             # A traceback refers back to this attempt, and the cycle would keep the answer until a full collection.
@@ -136,18 +136,38 @@ class Attempt:
         if provider:
             provider.close()
             if self._is_writing():
-                self.buffer.add(provider.events)
+                self.buffer.add(self._seam.events(provider.events, is_last=True) if self._seam else provider.events)
             done.provider_data, done.model = provider.provider_data, provider.model
+        if failed and done.error and self._state is State.STREAMING and self._can_go_on_after(failed):
+            self.buffer.set_report(self._meter.spent, done.model)
+            self._plan.give_back(done.error)
+            self._report.broke_off(done.error)
+            return None
         if self._is_writing():
             self._before_done(failed)
         done.usage = self._meter.spent
         return done
 
-    async def _call_until_interrupted(self) -> Done:
+    def _can_go_on_after(self, failure: Failure) -> bool:
+        return self._plan.can_go_on_after(failure)
+
+    async def _call_until_answered(self) -> Done:
+        wait = 0.0
+        while True:
+            try:
+                return await self._call_unless_interrupted(wait)
+            except Failure as failure:
+                wait = self._wait_after(failure)
+
+    async def _call_unless_interrupted(self, wait: float) -> Done:
         try:
             async with asyncio.timeout(None) as self._deadline:
-                self._watchdog.start(self._interrupt)
-                return await self._call_with_retries()
+                self._watchdog.start(self._caller.upstream.silence_timeout, self._interrupt)
+                if wait:
+                    await asyncio.sleep(wait)
+                if not self._request:
+                    await self._prepare()
+                return await self._call()
         except TimeoutError:
             if self._provider and self._state is State.COMPLETE:
                 return self._end(self._provider, orderly=False)
@@ -156,26 +176,28 @@ class Attempt:
             self._deadline = None
             self._watchdog.stop()
 
-    async def _call_with_retries(self) -> Done:
-        self._request, self._kind, self._stop_call, self._changes = await self._caller.prepare(self._claim)
-        self._claim.job.request = Raw()
-        retries = 0
-        while True:
-            try:
-                return await self._call()
-            except Failure as failure:
-                if failure.upstream_code in self._kind.quota_codes:
-                    failure.blame_quota()
-                if self._state is State.SENT and self._leave_out_refused_field(failure):
-                    continue
-                wait = wait_before_retry(failure, retries, self._caller, outlives_connection=bool(self._stop_call))
-                if wait is None or self._state not in (State.CONNECTING, State.SENT):
-                    raise
-            self._state, retries = State.CONNECTING, retries + 1
-            self._report.retried()
-            self.buffer.set_report(self._meter.spent, None)
-            self.buffer.add([Waiting("retry", until=timestamp(round((time.time() + wait) * 1e6)))])
-            await asyncio.sleep(wait)
+    async def _prepare(self) -> None:
+        self._request, self._prepared = await self._plan.prepare()
+        self._stop_call = self._prepared.stop_call
+        self._watchdog.allow_silence(self._caller.upstream.silence_timeout)
+
+    def _wait_after(self, failure: Failure) -> float:
+        """Returns the seconds until the next call, or raises Failure."""
+        caller, was_sent, went_on = self._caller, self._state is State.SENT, self._plan.earlier
+        if failure.upstream_code in caller.provider.quota_codes:
+            failure.blame_quota()
+        if failure.is_outage:
+            caller.breaker.failed(failure.retry_after)
+        if not (was_sent or self._state is State.CONNECTING):
+            raise failure
+        if was_sent and self._leave_out_refused_field(failure):
+            return 0
+        wait = self._plan.move_on(failure, is_safe=not was_sent or self._prepared.is_safe_after(failure))
+        if self._caller is not caller or self._plan.earlier is not went_on:
+            self._request = None
+        self._state, self._seam, self._provider = State.CONNECTING, None, None
+        self.buffer.set_report(self._meter.spent, None)
+        return wait
 
     def _leave_out_refused_field(self, failure: Failure) -> bool:
         assert self._request
@@ -185,11 +207,13 @@ class Attempt:
 
     async def _call(self) -> Done:
         assert self._request
-        kind, body = self._kind, self._request.body
+        kind, body = self._prepared.kind, self._request.body
         provider = self._provider = kind(
             self._caller.upstream, self._settings.max_event_bytes, self, kind.call_ids_in(body)
         )
-        provider.url = self._request.url
+        provider.url, self._seam = self._request.url, self._plan.seam()
+        if self._seam:
+            self._seam.introduce(provider)
         self._meter.begin_call(body if kind.generates else b"", provider)
         del body  # It may be megabytes, and this frame lasts as long as the answer.
         reached_model = True
@@ -224,6 +248,11 @@ class Attempt:
         """The upstream has answered with a 2xx."""
         assert self._provider
         self._provider.has_reply = True
+        if self._seam and self._is_writing():
+            self._plan.went_on()
+        if self._plan.reattaches:
+            self._meter.rejoin_call(self._plan.history.usage_before_run)
+            self._rule_out_retry()
 
     def _feed(self, provider: Provider, data: bytes, now: float) -> bool:
         return provider.feed(data)
@@ -254,14 +283,16 @@ class Attempt:
 
     def _write_events(self, provider: Provider, now: float) -> None:
         events, provider.events = provider.events, []
-        buffer = self.buffer
+        buffer, self._watchdog.last_output = self.buffer, now
+        if self._seam and not (events := self._seam.events(events)):
+            return
         if self._state is not _STREAMING:
             if not self._is_writing():
                 return
             self._rule_out_retry()
         if self._report.awaits_output:
             self._report.first_output(now)
-        self._watchdog.last_output = now
+            self._caller.breaker.succeeded()
         buffer.add(events)
         if buffer.size > buffer.limit or buffer.unconfirmed_bytes > FULL:
             self._limit_buffer()
@@ -282,7 +313,7 @@ class Attempt:
             self._reader.resume()
 
     def _drop_request(self) -> None:
-        self._request = None
+        self._request, self._claim.job.request = None, Raw()
         self._memory.give_back()
 
     def _rule_out_retry(self) -> None:
@@ -296,7 +327,7 @@ class Attempt:
 
     async def _stop(self, stop_call: StopCall) -> None:
         # Older Dify releases notice a stop only while the stream is open, so it is closed afterwards.
-        if await self._caller.stop(stop_call):
+        if not await self._plan.leaves_run_to_another() and await self._caller.stop(stop_call):
             self.buffer.set_stop_call(None)
         self._interrupt()
 
@@ -318,6 +349,8 @@ class Attempt:
             self._rule_out_retry()
             if self._state is State.STOPPING:
                 self._stop_if_possible()
+            elif self._prepared.kind.sequence_field:
+                self._plan.record(run=self._stop_call, usage_before_run=self._meter.spent)
 
     def on_complete(self, is_complete: bool) -> None:
         if self._is_writing():

@@ -33,6 +33,15 @@ class Meter:
         self._input, self._reported = estimate_input(request), None
         self.report(answer)
 
+    def rejoin_call(self, spent_before: Usage | None) -> None:
+        """The present call is that of an earlier attempt, whose estimate of it the provider's count will replace."""
+        so_far, before = self.spent or Usage(0, 0, 0), spent_before or Usage(0, 0, 0)
+        self._input, self._output = (
+            so_far.input_tokens - before.input_tokens,
+            so_far.output_tokens - before.output_tokens,
+        )
+        self.spent = spent_before
+
     def report(self, answer: Answer) -> None:
         answer.has_news, self.report_at = False, self._buffer.size + REPORT_EVERY
         if not answer.finished:  # Otherwise `done` is about to carry it.

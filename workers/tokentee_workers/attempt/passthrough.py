@@ -44,7 +44,10 @@ class PassThrough(Attempt):
         if streams:
             self._rule_out_retry()
             if self._is_writing():
-                self.buffer.begin_reply(self._head)
+                # Under its old head, a reply that is written again looks to its readers like one that goes on.
+                earlier = self._plan.earlier
+                self.buffer.begin_reply((earlier and earlier.head) or self._head)
+                self.buffer.add_to_reply(earlier.reply if earlier else b"")
 
     def _begin(self, status: int, headers: dict[str, str], streams: bool) -> None:
         passed = {
@@ -57,7 +60,8 @@ class PassThrough(Attempt):
         self._head = ReplyHead(self._claim.attempt, status, passed, streams)
         self._held, self._misread = bytearray(), None
         hidden = self._caller.set_by_operator if call.by_token else ()
-        self._filter = ReplyFilter(self._kind, self._changes, hidden, self._caller.hide, drops_echo=call.by_token)
+        kind, changes = self._prepared.kind, self._prepared.changes
+        self._filter = ReplyFilter(kind, changes, hidden, self._caller.hide, drops_echo=call.by_token)
 
     def _feed(self, provider: Provider, data: bytes, now: float) -> bool:
         if not provider.finished:
@@ -91,6 +95,8 @@ class PassThrough(Attempt):
             self._pass_events(bytes(held[:end]))
 
     def _pass_events(self, data: bytes) -> None:
+        if self._seam:
+            data = self._seam.reply(data, is_last=bool(self._provider and self._provider.complete))
         for sign in self._filter.signs:
             if sign in data:
                 data = self._filter.events(data, are_lines=bool(self._are_lines))
@@ -105,7 +111,7 @@ class PassThrough(Attempt):
         return self._caller.redact(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
     def _leave_out_refused_field(self, failure: Failure) -> bool:
-        is_ours = self._changes.drops_usage and "stream_options" in failure.message
+        is_ours = self._prepared.changes.drops_usage and "stream_options" in failure.message
         return is_ours and super()._leave_out_refused_field(failure)
 
     async def _call(self) -> Done:
@@ -130,6 +136,10 @@ class PassThrough(Attempt):
             self._is_own_ending &= not self.buffer.reply
             raise
 
+    def _can_go_on_after(self, failure: Failure) -> bool:
+        """An error that the upstream sent in its stream has reached the client already."""
+        return not (self._is_own_ending or self._misread) and super()._can_go_on_after(failure)
+
     def _before_done(self, failure: Failure | None) -> None:
         if failure and failure.reply and failure.status and failure.status >= 400:
             self._begin(failure.status, failure.reply[0], streams=False)
@@ -143,6 +153,7 @@ class PassThrough(Attempt):
     def _write_rest(self, *, is_error: bool) -> None:
         rest, self._held = bytes(self._held), bytearray()
         if self.buffer.reply:
+            rest = self._seam.reply(rest, is_last=True) if self._seam else rest
             rest = self._filter.events(rest, are_lines=bool(self._are_lines))
         else:
             rest = self._filter.document(rest, is_error=is_error)

@@ -1,15 +1,13 @@
 """Takes out of an upstream's own bytes what their caller did not ask for, or must not learn, and adds a missing id."""
 
 import json
-import re
 from collections.abc import Callable, Collection
 from typing import Any
 
+from tokentee_workers.attempt.reply_events import data_of, encoded_like, split_events, with_data
 from tokentee_workers.providers.base.provider import Provider
 from tokentee_workers.upstream.caller import Changes
 
-_EVENT = re.compile(rb".*?(?:\r\n\r\n|\n\n|\r\r|\Z)", re.DOTALL)
-_DATA_LINE = re.compile(rb"^data: ?(.*?)\r?$\n?", re.MULTILINE)
 _ERROR_SIGNS = (b'"error"', b'"detail"')
 _QUOTES_THE_REQUEST = ("input", "ctx", "body", "request")
 """The fields in which servers built on pydantic repeat what they refuse."""
@@ -44,9 +42,7 @@ class ReplyFilter:
         self.signs += kind.naming_signs + (_ERROR_SIGNS if hidden else ())
 
     def events(self, data: bytes, *, are_lines: bool) -> bytes:
-        if are_lines:
-            return b"".join(self._part(line) for line in data.splitlines(keepends=True))
-        return b"".join(self._event(event) for event in _EVENT.findall(data))
+        return b"".join(map(self._event, split_events(data, are_lines=are_lines)))
 
     def document(self, data: bytes, *, is_error: bool) -> bytes:
         """For a reply that is not streamed."""
@@ -70,17 +66,10 @@ class ReplyFilter:
             shown = self._kind.without_echo(shown, self._hidden) if self._drops_echo else shown
         if self._hidden and (is_error or _is_error(value)):
             shown = self._without_quotes(shown)
-        ending = data[len(data.rstrip()) :]
-        return data if shown == value else json.dumps(shown, separators=(",", ":")).encode() + ending
+        return data if shown == value else encoded_like(data, shown)
 
     def _event(self, event: bytes) -> bytes:
-        if not (lines := _DATA_LINE.findall(event)):
-            return self._part(event)  # Gemini may end with an error that is no event.
-        data = b"\n".join(lines)
-        if (shown := self._part(data)) == data:
-            return event
-        others = _DATA_LINE.sub(b"", event).strip()
-        return shown and (others and others + b"\n") + b"data: " + shown.replace(b"\n", b"\ndata: ") + b"\n\n"
+        return event if (shown := self._part(data := data_of(event))) == data else with_data(event, shown)
 
     def _without_quotes(self, value: Any) -> Any:
         if isinstance(value, dict):

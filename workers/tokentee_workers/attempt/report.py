@@ -36,8 +36,8 @@ class Report:
         self.awaits_output = False
         metrics.FIRST_TOKEN.labels(self._upstream).observe(now - self._began)
 
-    def retried(self) -> None:
-        metrics.RETRIES.labels(self._upstream).inc()
+    def broke_off(self, error: Error) -> None:
+        log.warning("an answer broke off and is to be continued", extra={"fields": self._fields(code=error.code)})
 
     def crashed(self, bug: Exception) -> Error:
         log_crash(bug, self._fields())

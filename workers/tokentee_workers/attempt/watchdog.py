@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from tokentee_core.config.upstream import Upstream
-from tokentee_workers.failure import Failure
+from tokentee_workers.failure import Failure, Silence
 
 
 class Watchdog:
@@ -21,8 +21,11 @@ class Watchdog:
         self._timer: asyncio.TimerHandle | None = None
         self._on_timeout: Callable[[], object] | None = None
 
-    def start(self, on_timeout: Callable[[], object]) -> None:
-        self._on_timeout = on_timeout
+    def start(self, silence: float, on_timeout: Callable[[], object]) -> None:
+        """After a Silence, the next upstream has its own time. A mere retry has only what is left."""
+        if self.failure:
+            self.failure, self.last_output = None, self._loop.time()
+        self._silence, self._on_timeout = silence, on_timeout
         self._check()
 
     def stop(self) -> None:
@@ -52,9 +55,9 @@ class Watchdog:
             self._timer = self._loop.call_later(min(silence_left, whole_left) + 0.001, self._check)
             return
         if whole_left <= 0:
-            message = f"The answer took more than {self._whole:g} s (task_timeout)."
+            self.failure = Failure("upstream_timeout", f"The answer took more than {self._whole:g} s (task_timeout).")
         else:
             message = f"The upstream gave no output for {self._silence:g} s (silence_timeout)."
-        self.failure = Failure("upstream_timeout", message)
+            self.failure = Silence("upstream_timeout", message)
         if self._on_timeout:
             self._on_timeout()

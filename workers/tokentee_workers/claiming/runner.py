@@ -1,24 +1,19 @@
 """Runs one partition's claims, each from fetching its job to its last write. A fault in one fails that task alone."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 from tokentee_core.budget import Budget, Loan
 from tokentee_core.concurrency import Background
-from tokentee_core.errors import Unavailable
 from tokentee_core.store import work
 from tokentee_core.store.partition import Partition
 from tokentee_core.store.records import Claim, Claimed
 from tokentee_workers.attempt.attempt import Attempt
 from tokentee_workers.attempt.report import crash_message, log_crash
-from tokentee_workers.writing.flusher import RETRY_AFTER, Flusher
-from tokentee_workers.writing.write_buffer import WriteBuffer
+from tokentee_workers.writing.flusher import Flusher
 
-T = TypeVar("T")
-
-NewAttempt = Callable[[Claim, Callable[[WriteBuffer], None], Loan], Attempt]
+NewAttempt = Callable[[Claim, Flusher, Loan], Attempt]
 
 
 class Runner:
@@ -56,12 +51,16 @@ class Runner:
             task.cancel()
 
     async def _run(self, claimed: Claimed) -> None:
+        # A claim that a failover loses leaves no trace of its call. If it has survived, reconciling queues it again.
+        if not await self._partition.replication.confirm():
+            return
         try:
             with Loan(self._requests, (claimed.tenant,)) as memory:
                 await memory.take(claimed.job_size)
-                claim = await _until_available(partial(work.fetch_job, self._partition, claimed))
-                self._attempts[claimed.fence] = attempt = self._new_attempt(claim, self.flusher.flush, memory)
+                claim = await work.until_available(partial(work.fetch_job, self._partition, claimed))
+                self._attempts[claimed.fence] = attempt = self._new_attempt(claim, self.flusher, memory)
                 await attempt.run()
+            await self.flusher.replicated(attempt.buffer)
         except Exception as bug:
             # Redis revokes the claim as it fails the task, which must not keep the cause out of the log.
             await asyncio.shield(self._background.start(self._abandon(claimed, bug)))
@@ -69,14 +68,6 @@ class Runner:
             self._attempts.pop(claimed.fence, None)
 
     async def _abandon(self, claimed: Claimed, bug: Exception) -> None:
-        was_ours = await _until_available(partial(work.abandon, self._partition, claimed, crash_message(bug)))
+        was_ours = await work.until_available(partial(work.abandon, self._partition, claimed, crash_message(bug)))
         if was_ours or not isinstance(bug, work.UnreadableJob):
             log_crash(bug, {"taskId": claimed.task_id.decode(), "upstream": claimed.upstream})
-
-
-async def _until_available(call: Callable[[], Awaitable[T]]) -> T:
-    while True:
-        try:
-            return await call()
-        except Unavailable:
-            await asyncio.sleep(RETRY_AFTER)

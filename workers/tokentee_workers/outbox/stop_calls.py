@@ -12,9 +12,10 @@ BACKOFF = (1, 2, 5, 15, 60, 300)
 
 
 def stop_destinations(callers: Mapping[str, Caller]) -> dict[str, Destination]:
-    return {stop_destination(name): Destination(partial(_deliver, each), BACKOFF) for name, each in callers.items()}
+    return {stop_destination(name): Destination(partial(_deliver, callers, name), BACKOFF) for name in callers}
 
 
-async def _deliver(caller: Caller, item: OutboxItem) -> None:
-    if not await caller.stop(decode_stop_call(item.payload)):
+async def _deliver(callers: Mapping[str, Caller], upstream: str, item: OutboxItem) -> None:
+    stop_call = decode_stop_call(item.payload)
+    if not ((caller := callers.get(stop_call.upstream or upstream)) and await caller.stop(stop_call)):
         raise DeliveryFailed

@@ -11,8 +11,9 @@ from tokentee_core.announcement import ChatTemplate, message_roles
 from tokentee_core.config.upstream import Upstream
 from tokentee_core.passthrough import Dialect, Route
 from tokentee_core.store.records import Job
-from tokentee_workers.failure import from_stream
+from tokentee_workers.failure import cannot_go_on, from_stream
 from tokentee_workers.providers.base.ending import UNFINISHED, UNKNOWN, Cause
+from tokentee_workers.providers.base.prefill import Prefill
 from tokentee_workers.providers.base.provider import Provider, RequestParts
 from tokentee_workers.providers.base.values import cost_of, count_in, parsed, text_in, usage_of, value_in, without
 
@@ -53,6 +54,25 @@ class _Block(Struct):
         return self.fields | ({"input": value} if isinstance(value := parsed(text), dict) else {})
 
 
+class _Prefill(Prefill):
+    ends_text = re.compile(rb'"type": ?"content_block_stop"')
+
+    def fits(self, body: dict[str, Any]) -> bool:
+        """With thinking on, an answer that starts with text is refused."""
+        return value_in(body, "thinking", "type") in (None, "disabled") and super().fits(body)
+
+    def text_of(self, event: dict[str, Any]) -> str:
+        return text_in(value_in(event, "delta", "text") or value_in(event, "content_block", "text"))
+
+    def as_sequel(self, event: dict[str, Any], text: str) -> dict[str, Any] | None:
+        """The client has the message and its first block open."""
+        if event.get("index") == 0 and value_in(event, "content_block", "type") not in (None, "text"):
+            raise cannot_go_on()
+        if event.get("type") == "message_start" or (event.get("index") == 0 and "content_block" in event):
+            return None
+        return event | {"delta": event["delta"] | {"text": text}} if value_in(event, "delta", "text") else event
+
+
 class Anthropic(Provider):
     example_url = "https://api.anthropic.com"
     endpoint_path = re.compile(r"/messages$")
@@ -63,6 +83,7 @@ class Anthropic(Provider):
         roles=message_roles("user", "assistant"),
     )
     call_id_field = "tool_use_id"
+    prefill = _Prefill()
     routes = (
         Route("POST", "/messages", "anthropic"),
         Route("POST", "/messages/count_tokens", "anthropic", "look_up"),
@@ -91,6 +112,10 @@ class Anthropic(Provider):
         self._counts: dict[str, Any] = {}
         self._length = 0
         """Of the text in the blocks that have stopped."""
+
+    def begin_with(self, text: str) -> None:
+        self._blocks.append(_Block({"type": "text", "text": text.rstrip()}))
+        self._length = len(text.rstrip())
 
     def read_piece(self, name: str, piece: _Piece) -> bool:
         delta = piece.delta

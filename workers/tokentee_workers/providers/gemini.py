@@ -9,8 +9,9 @@ from tokentee_core.passthrough import Call, Dialect, Route
 from tokentee_workers.failure import Failure, from_stream
 from tokentee_workers.providers.base.ending import UNFINISHED, UNKNOWN, Cause
 from tokentee_workers.providers.base.files import UNKNOWN_TYPE, linked_file
+from tokentee_workers.providers.base.prefill import Prefill, first_in
 from tokentee_workers.providers.base.provider import Provider, RequestParts, segment
-from tokentee_workers.providers.base.values import count_in, text_in, usage_of, without
+from tokentee_workers.providers.base.values import count_in, text_in, usage_of, value_in, without
 
 _FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "LANGUAGE", "ESCALATION")
 _UNFINISHED = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS")
@@ -26,12 +27,33 @@ _VERSION = re.compile(r"/v\d+(alpha|beta)?\d*(/|$)")
 _STEP = re.compile(r"""\[(\d+)\]|\['([^']*)'\]|\["([^"]*)"\]|([^.\[\]]+)""")
 
 
+class _Prefill(Prefill):
+    history_field = "contents"
+    ends_text = re.compile(rb'"finishReason": ?"')
+
+    def with_start(self, messages: list[Any], text: str) -> list[Any]:
+        return [*messages, {"role": "model", "parts": [{"text": text}]}]
+
+    def text_of(self, event: dict[str, Any]) -> str:
+        return "".join(part["text"] for part in self._text_parts(event))
+
+    def as_sequel(self, event: dict[str, Any], text: str) -> dict[str, Any]:
+        for part in self._text_parts(event):
+            part["text"], text = text, ""
+        return event
+
+    def _text_parts(self, event: dict[str, Any]) -> list[dict[str, Any]]:
+        parts = value_in(first_in(event, "candidates"), "content", "parts") or ()
+        return [part for part in parts if text_in(value_in(part, "text")) and not part.get("thought")]
+
+
 class Gemini(Provider):
     """It has no quicker way for text, since one of its chunks holds many tokens."""
 
     example_url = "https://generativelanguage.googleapis.com"
     endpoint_path = re.compile(r"/models/[^/]+:(streamGenerateContent|generateContent)$")
     key_header = "x-goog-api-key"
+    prefill = _Prefill()
     choice_fields = ("generationConfig.candidateCount", "extra_body.candidateCount")
     chat = ChatTemplate(
         request={"model": "$model", "contents": "$messages", "systemInstruction": {"parts": [{"text": "$system"}]}},
@@ -84,6 +106,10 @@ class Gemini(Provider):
         self._run_is_thought: bool | None = None
         self._text = bytearray()
         """Citations count its bytes."""
+
+    def begin_with(self, text: str) -> None:
+        self._parts.append((False, [text.rstrip()]))
+        self._text += text.rstrip().encode()
 
     def read(self, name: str, chunk: dict[str, Any]) -> None:
         if not self.provider_data:

@@ -13,8 +13,9 @@ from tokentee_core.passthrough import Dialect, Route
 from tokentee_workers.failure import from_stream
 from tokentee_workers.providers.base.ending import UNKNOWN, Cause
 from tokentee_workers.providers.base.files import inline_file
+from tokentee_workers.providers.base.prefill import Prefill
 from tokentee_workers.providers.base.provider import Provider, RequestParts
-from tokentee_workers.providers.base.values import count_in, text_in, usage_of, without
+from tokentee_workers.providers.base.values import count_in, text_in, usage_of, value_in, without
 
 # A request without a prompt only loads or unloads the model.
 _REASONS = {"": "stop", "stop": "stop", "length": "length", "load": "stop", "unload": "stop"}
@@ -35,10 +36,21 @@ class _Piece(Struct, gc=False, forbid_unknown_fields=True):
     created_at: msgspec.Raw = msgspec.Raw()
 
 
+class _Prefill(Prefill):
+    ends_text = re.compile(rb'"done": ?true')
+
+    def text_of(self, event: dict[str, Any]) -> str:
+        return text_in(value_in(event, "message", "content"))
+
+    def as_sequel(self, event: dict[str, Any], text: str) -> dict[str, Any]:
+        return event | {"message": event["message"] | {"content": text}} if self.text_of(event) else event
+
+
 class Ollama(Provider):
     example_url = "http://localhost:11434"
     endpoint_path = re.compile(r"/api/(chat|generate)$")
     json_lines = True
+    prefill = _Prefill()
     call_id_field = "tool_call_id"
     routes = (
         *(Route("POST", path, "ollama", streams=True) for path in ("/api/chat", "/api/generate")),

@@ -16,6 +16,7 @@ from tokentee_workers.providers.base.call_splitter import CallSplitter
 from tokentee_workers.providers.base.ending import UNFINISHED, UNKNOWN, Cause
 from tokentee_workers.providers.base.files import Audio, inline_file, linked_file
 from tokentee_workers.providers.base.framing import as_json_array
+from tokentee_workers.providers.base.prefill import Prefill, first_in
 from tokentee_workers.providers.base.provider import Provider, RequestParts
 from tokentee_workers.providers.base.values import cost_of, count_in, json_text, text_in, usage_of, value_in, without
 
@@ -79,6 +80,29 @@ class _Options(Struct):
     include_usage: bool = True
 
 
+class _Prefill(Prefill):
+    methods = ("prefill", "continue_final_message", "prefix", "partial")
+    ends_text = re.compile(rb'"finish_reason": ?"(?!null"|")')
+
+    def request(self, body: dict[str, Any], text: str, tokens: int, method: str) -> dict[str, Any]:
+        body = super().request(body, text, tokens, method)
+        if method == "continue_final_message":
+            body |= {method: True, "add_generation_prompt": False}
+        elif method != "prefill":
+            body["messages"][-1][method] = True
+        return body
+
+    def text_of(self, event: dict[str, Any]) -> str:
+        return text_in(value_in(first_in(event, "choices"), "delta", "content"))
+
+    def as_sequel(self, event: dict[str, Any], text: str) -> dict[str, Any]:
+        """The SDKs' helpers join the role like any other text, so it must not come twice."""
+        if isinstance(delta := value_in(first_in(event, "choices"), "delta"), dict):
+            delta.pop("role", None)
+            delta |= {"content": text} if self.text_of(event) else {}
+        return event
+
+
 class ChatCompletions(Provider):
     example_url = "https://api.openai.com/v1"
     endpoint_path = re.compile(r"/chat/completions$")
@@ -91,6 +115,7 @@ class ChatCompletions(Provider):
     echo_options = ("echo", "prompt_logprobs", "return_token_ids", "return_prompt_text", "verbose", "debug")
     usage_signs = (b'"choices":[]', b'"choices": []')
     call_id_field = "tool_call_id"
+    prefill = _Prefill()
     piece_decoder = msgspec.json.Decoder(_Piece)
 
     @classmethod

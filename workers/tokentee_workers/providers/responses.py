@@ -57,6 +57,7 @@ class Responses(Provider):
         headers=openai_routes.HEADERS,
     )
     echo_signs = (b'"response"',)
+    sequence_field = "sequence_number"
     piece_decoder = msgspec.json.Decoder(_Piece)
 
     @classmethod
@@ -72,6 +73,10 @@ class Responses(Provider):
         if body.get("background") and not call.streams:
             raise Failure("invalid_request", "background needs stream: a response cannot be fetched by its id here.")
         return RequestParts(call.path, body, {} if body.get("background") else None)
+
+    @classmethod
+    def replay_path(cls, stop_path: str) -> str:
+        return stop_path.removesuffix("/cancel") + "?stream=true"
 
     @classmethod
     def without_echo(cls, event: dict[str, Any], hidden: Collection[str]) -> dict[str, Any]:

@@ -17,12 +17,15 @@ from tokentee_core.config.overrides import merge, override, override_params
 from tokentee_core.config.upstream import Upstream
 from tokentee_core.passthrough import Call
 from tokentee_core.store.records import Claim, StopCall
-from tokentee_workers.failure import Failure, from_status
+from tokentee_core.usage import estimate_output
+from tokentee_workers.failure import Failure, cannot_go_on, from_status
 from tokentee_workers.providers import providers
 from tokentee_workers.providers.base.look_up import LookUp
 from tokentee_workers.providers.base.provider import Provider, RequestParts
+from tokentee_workers.providers.base.remote_tools import has_remote_tools
 from tokentee_workers.providers.base.values import without
 from tokentee_workers.upstream.body_reader import BodyReader
+from tokentee_workers.upstream.breaker import Breaker
 from tokentee_workers.upstream.client import HttpClient, Request
 from tokentee_workers.upstream.connector import Connector
 from tokentee_workers.upstream.endpoint import Endpoint
@@ -46,12 +49,21 @@ class Changes(NamedTuple):
 
 
 class Prepared(NamedTuple):
-    request: Request
+    """What there is to know of a call besides its request, which is dropped early."""
+
     kind: type[Provider]
     """It reads the reply."""
     stop_call: StopCall | None
     """For a call that outlives its connection. Its path is not known yet."""
     changes: Changes
+    may_repeat: bool
+    """Whether it can be made again although it may have reached the upstream."""
+    fits_prefill: bool = False
+
+    def is_safe_after(self, failure: Failure) -> bool:
+        # A call that outlives its connection may be starting a run, unless the upstream answered with an error.
+        may_be_running = self.stop_call and not self.stop_call.path and failure.status is None
+        return failure.refused or (self.may_repeat and not may_be_running)
 
 
 class Caller:
@@ -65,7 +77,8 @@ class Caller:
         """Whether a call that may have reached the upstream can be made again."""
         connector = Connector(endpoint.origin, endpoint.proxy, endpoint.tls, upstream.connect_timeout)
         self._client = HttpClient(connector, scheduler)
-        self.redact = endpoint.redact
+        self.redact, self.params = endpoint.redact, endpoint.params
+        self.breaker = Breaker()
         settings = without(upstream.defaults | upstream.overrides, ["model"])
         self.set_by_operator = frozenset(name for route in self.provider.routes for name in route.adapt(settings))
         """The request fields whose values the holder of a token must not learn."""
@@ -87,7 +100,7 @@ class Caller:
             dialects={route.api: providers()[route.api].dialect for route in self.provider.routes},
         )
 
-    async def prepare(self, claim: Claim) -> Prepared:
+    async def prepare(self, claim: Claim, text_so_far: str = "") -> tuple[Request, Prepared]:
         upstream, endpoint, job, call = self.upstream, self._endpoint, claim.job, claim.job.call
         params = job.params and override_params(job.params, upstream.overrides)
         kind, request = providers()[call.route.api] if call else self.provider, msgspec.json.decode(job.request)
@@ -97,15 +110,30 @@ class Caller:
         else:
             body = override(merge(upstream.defaults, request), upstream.overrides)
             parts = kind.request(upstream, dict(body), endpoint.written_endpoint(params))
-        stop_call = None if parts.stop_body is None else StopCall(params, "", parts.stop_body)
+        fits_prefill = bool(kind.prefill and kind.prefill.fits(parts.body))
+        if text_so_far:
+            if not (kind.prefill and fits_prefill and upstream.continuation):
+                raise cannot_go_on()
+            tokens = round(estimate_output(text_so_far.encode()))
+            parts = parts._replace(body=kind.prefill.request(parts.body, text_so_far, tokens, upstream.continuation))
+        fallback = None if upstream.name == job.about.upstream else upstream.name
+        stop_call = None if parts.stop_body is None else StopCall(params, "", parts.stop_body, fallback)
         method = call.route.method if call else "POST"
         data = msgspec.json.encode(parts.body) if method == "POST" else b""
         await yield_after_bulk(len(data))
-        url, is_repeatable = endpoint.url(params, parts.path), self.is_repeatable and not stop_call
         reader = LookUp if call and call.route.role != "generate" else kind
+        may_repeat = bool(upstream.restart) or (
+            self.is_repeatable and not (reader.generates and has_remote_tools(parts.body))
+        )
         changes = Changes(parts.adds_usage, kind.message_id_for(parts.body, claim.task_id.decode()))
-        request = Request(url, self._headers(kind, claim), data, is_repeatable, method)
-        return Prepared(request, reader, stop_call, changes)
+        url, headers = endpoint.url(params, parts.path), self._headers(kind, claim)
+        request = Request(url, headers, data, may_repeat and not stop_call, method)
+        return request, Prepared(reader, stop_call, changes, may_repeat, fits_prefill)
+
+    def reattach(self, claim: Claim, run: StopCall) -> tuple[Request, Prepared]:
+        kind = providers()[claim.job.call.route.api] if claim.job.call else self.provider
+        url = self._endpoint.url(run.params, kind.replay_path(run.path))
+        return Request(url, self._headers(kind, claim), b"", True, "GET"), Prepared(kind, run, Changes(), True)
 
     def _pass_on(self, kind: type[Provider], request: dict[str, Any], call: Call, written: str) -> RequestParts:
         if call.by_token and self.set_by_operator:
@@ -134,7 +162,7 @@ class Caller:
     def without_refused_field(self, request: Request, failure: Failure) -> Request | None:
         """Returns None unless the upstream has refused a field that the provider added and can do without."""
         named = [name for name in self.provider.optional_fields if name in failure.message]
-        if failure.status not in (400, 422) or not named:
+        if failure.status not in (400, 422) or not (named and request.body):
             return None
         body = msgspec.json.decode(request.body, type=dict[str, msgspec.Raw])
         plainer = without(body, named)

@@ -77,6 +77,9 @@ class Endpoint:
             for name, default in asdict(provider.options_type()).items():
                 if other != kind and self._upstream.options.get(name, default) != default:
                     raise self._invalid(name, f'it needs kind = "{other}"')
+        methods = prefill.methods if (prefill := providers()[kind].prefill) else ()
+        if self._upstream.continuation not in (None, *methods):
+            raise self._invalid("continuation", f"the kind {kind} has {' and '.join(methods) or 'no such method'}")
         return providers()[kind]
 
     def _parse(self, setting: str, text: str, example: str) -> SplitResult:

@@ -21,7 +21,8 @@ BULK_SECONDS = 0.01
 """Bulky buffers get as many bytes of a batch as went to Redis in this time, since the next tokens wait for it."""
 FEW = 64
 """So many buffers fit one batch even if each ends its task, so their order does not matter."""
-RETRY_AFTER = 0.05
+CANCELS_ARE_REPEATED_WITHIN = 3
+"""After a failover, a gateway makes again a cancel that was lost. Until then, the task has to stay this worker's."""
 
 
 class Flusher:
@@ -33,7 +34,7 @@ class Flusher:
         all_buffers: Callable[[], Iterable[WriteBuffer]],
         on_refused: Callable[[bytes], None],
     ) -> None:
-        self._partition = partition
+        self.partition = partition
         self._all_buffers = all_buffers
         self._on_refused = on_refused
         self._due: dict[WriteBuffer, None] = {}
@@ -48,6 +49,14 @@ class Flusher:
     def check_for_lost_writes(self) -> None:
         """Sends a batch even if it is empty, which finds out whether Redis still has the one before."""
         self._woken.set()
+
+    async def replicated(self, buffer: WriteBuffer) -> None:
+        """Returns once what the buffer has written would survive a failover."""
+        await buffer.stored()
+        while not await self.partition.replication.confirm():
+            await buffer.still_stored()
+            await asyncio.sleep(CANCELS_ARE_REPEATED_WITHIN)
+            await buffer.still_stored()
 
     async def run(self) -> None:
         previous = 0
@@ -91,9 +100,9 @@ class Flusher:
         while True:
             try:
                 began = time.perf_counter()
-                refused = await work.append(self._partition, previous, number, batch)
+                refused = await work.append(self.partition, previous, number, batch)
             except Unavailable:
-                await asyncio.sleep(RETRY_AFTER)
+                await asyncio.sleep(work.RETRY_AFTER)
                 continue
             if batch.bytes_left <= 0:
                 sent = sum(map(len, batch.arguments))

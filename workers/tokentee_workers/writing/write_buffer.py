@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tokentee.events import Delta, Event, Queued, Reasoning, ToolCallPiece, Usage
+from tokentee.events import Delta, Event, Queued, Reasoning, Snapshot, ToolCallPiece, Usage
 from tokentee.message import Message
 from tokentee_core.entries import DONE, is_piece, pack, unpack
 from tokentee_core.passthrough import ReplyHead
@@ -21,7 +21,7 @@ from tokentee_core.store.codec.writes import (
     report_write,
     size_of,
 )
-from tokentee_core.store.records import Claim, StopCall
+from tokentee_core.store.records import Claim, History, StopCall
 from tokentee_workers.writing.reply_writer import ReplyWriter
 
 FULL = 1 << 18
@@ -39,7 +39,9 @@ class WriteBuffer:
 
     __slots__ = (
         "_folded",
+        "_history",
         "_in_flight",
+        "_is_given_back",
         "_on_pending",
         "_pending",
         "_provider_data",
@@ -81,6 +83,8 @@ class WriteBuffer:
         self._provider_data: Write | None = None
         self._stop_call: Write | None = None
         self._report: Write | None = None
+        self._history: Write | None = None
+        self._is_given_back = False
         self.reply: ReplyWriter | None = None
         self._reply_at = -1
         """Where in `_pending` the reply's latest bytes are, as long as more may merge with them."""
@@ -149,6 +153,19 @@ class WriteBuffer:
     def set_report(self, usage: Usage | None, model: str | None) -> None:
         self._report = self._send(report_write(usage, model), instead_of=self._report)
 
+    def set_history(self, history: History) -> None:
+        self._history = self._send(appending.history_write(history), instead_of=self._history)
+
+    def go_on_from(self, answer: Snapshot) -> None:
+        """Redis has this already."""
+        self.message().apply(answer)
+        self.size += len(answer.text) + len(answer.reasoning)
+
+    def give_back(self) -> None:
+        """It ends the attempt in place of `done`."""
+        self._is_given_back = True
+        self._send(appending.GIVE_BACK)
+
     def set_stop_call(self, stop: StopCall | None) -> None:
         """None says that the stop call has been made."""
         self._stop_call = self._send(appending.stop_call_write(self.claim.job.about.upstream, stop))
@@ -195,6 +212,12 @@ class WriteBuffer:
             self._stored = asyncio.get_running_loop().create_future()
             await self._stored
 
+    async def still_stored(self) -> None:
+        """Like `stored`, after a batch that finds out whether Redis has lost anything."""
+        self._in_flight = True
+        self._on_pending(self)
+        await self.stored()
+
     def message(self) -> Message:
         """The fold of all events so far, which the caller must not change. Each event is folded only once."""
         if self._folded is None:
@@ -208,11 +231,13 @@ class WriteBuffer:
     def resend(self) -> None:
         """Writes the whole answer again as a snapshot, because Redis has lost some of what it confirmed."""
         message = self.message()
-        beside = filter(None, (self._provider_data, self._stop_call, self._report))
+        beside = filter(None, (self._provider_data, self._stop_call, self._report, self._history))
         self._pending = [*fragments(*pack(message.snapshot())), *beside]
         self._pending += self.reply.all_writes() if self.reply else ()
         self._reply_at = -1
         if message.done:
             self._pending += fragments(*pack(message.done))
+        elif self._is_given_back:
+            self._pending.append(appending.GIVE_BACK)
         self.unconfirmed_bytes = sum(map(size_of, self._pending))
         self._on_pending(self)

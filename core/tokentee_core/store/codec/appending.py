@@ -9,22 +9,38 @@ from tokentee_core.entries import to_json
 from tokentee_core.store.codec.script import Argument, ScriptCall, flag, unchanged
 from tokentee_core.store.codec.writes import Write
 from tokentee_core.store.records import (
+    NO_HISTORY,
     Claim,
     Claimed,
     Demand,
+    History,
     StopCall,
     UsageReport,
 )
 
 _decode_report = msgspec.json.Decoder(UsageReport).decode
+_decode_history = msgspec.json.Decoder(History).decode
+
+GIVE_BACK: Write = b"q", b"", False
+
+
+def history_write(history: History) -> Write:
+    return b"h", to_json(history), False
+
+
+def history_in(stored: bytes | None) -> History:
+    return _decode_history(stored) if stored else NO_HISTORY
+
+
+def _claimed(row: list[Any]) -> Claimed:
+    task_id, fence, attempt, size, upstream, tenant, report, history, is_last = row
+    usage, names = report and _decode_report(report).usage, (upstream.decode(), tenant.decode())
+    return Claimed(task_id, fence, attempt, size, *names, usage, history_in(history), bool(is_last))
 
 
 def claim(worker: str, demand: Demand) -> ScriptCall[tuple[int, list[Claimed]]]:
     def decode(reply: Any) -> tuple[int, list[Claimed]]:
-        return reply[0], [
-            Claimed._make((*row, upstream.decode(), tenant.decode(), report and _decode_report(report).usage))
-            for *row, upstream, tenant, report in reply[1]
-        ]
+        return reply[0], list(map(_claimed, reply[1]))
 
     arguments: list[Argument] = [worker, demand.load, demand.concurrency, demand.wanted]
     for name, wanted in demand.wanted_of.items():

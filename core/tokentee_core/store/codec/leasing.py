@@ -23,6 +23,7 @@ class Deadlines(Enum):
 class Renewal(NamedTuple):
     must_announce: bool
     overdue: list[Deadlines]
+    lease_ends_soon: bool
 
 
 class Swept(NamedTuple):
@@ -30,11 +31,11 @@ class Swept(NamedTuple):
     has_more: bool
 
 
-def renew_lease(member: str, settings: Settings) -> ScriptCall[Renewal]:
+def renew_lease(member: str, length: float, is_witness: bool) -> ScriptCall[Renewal]:
     def decode(reply: Any) -> Renewal:
-        return Renewal(bool(reply[0]), list(map(Deadlines, reply[1])))
+        return Renewal(bool(reply[0]), list(map(Deadlines, reply[1])), bool(reply[2]))
 
-    return ScriptCall("renew_lease", (member, millis(settings.lease)), decode)
+    return ScriptCall("renew_lease", (member, millis(length), flag(is_witness)), decode)
 
 
 def announce(

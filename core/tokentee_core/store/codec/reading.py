@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from tokentee_core.announcement import Announcement
 from tokentee_core.entries import FRAGMENT
+from tokentee_core.store.codec.appending import history_in
 from tokentee_core.store.codec.script import Argument, ScriptCall, flag, sized_task, unchanged
 from tokentee_core.store.records import (
     About,
@@ -96,7 +98,10 @@ def read_tasks(
     tenant: str, task_ids: Sequence[str], watching: bool, most_bytes: int
 ) -> ScriptCall[tuple[int, list[StoredTask]]]:
     def decode(reply: Any) -> tuple[int, list[StoredTask]]:
-        return reply[0], [StoredTask(_slice(row[0]), row[1].decode(), int(row[2]), row[3]) for row in reply[1]]
+        return reply[0], [
+            StoredTask(_slice(part), status.decode(), int(attempt), provider_data, history_in(history))
+            for part, status, attempt, provider_data, history in reply[1]
+        ]
 
     return ScriptCall("read_tasks", (tenant, flag(watching), most_bytes, *task_ids), decode)
 
@@ -147,7 +152,7 @@ def overview(tenant: str) -> ScriptCall[Overview]:
     def decode(reply: Any) -> Overview:
         workers, queues, unfinished, latest = reply
         return Overview(
-            [msgspec.json.decode(profile, type=Profile) for profile in workers],
+            [replace(msgspec.json.decode(found, type=Profile), is_draining=not serves) for found, serves in workers],
             {name.decode(): Queue(depth, micros / 1e6) for name, depth, micros in queues},
             unfinished,
             [ListedTask(bool(is_open), int(float(created)), task_id.decode()) for is_open, created, task_id in latest],

@@ -88,6 +88,11 @@ def submit(new: Submission, placement: Placement, settings: Settings, tenant_byt
     return ScriptCall("submit", (task_id, stored, to_json(limits), to_json(about.msg_id), queued, job_size), decode)
 
 
+def as_lost(submit: ScriptCall[Receipt]) -> ScriptCall[Receipt]:
+    """It changes nothing if the task exists."""
+    return submit._replace(arguments=(*submit.arguments[:-1], 0))
+
+
 def cancel(tenant: str, task_id: str) -> ScriptCall[int | None]:
     return ScriptCall("cancel", (tenant, task_id), unchanged)
 

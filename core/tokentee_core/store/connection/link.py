@@ -5,8 +5,10 @@ and retries writes behind the caller's back.
 """
 
 import asyncio
+import math
 import random
 import re
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -72,6 +74,8 @@ class Link:
         self.address: Address | None = None
         self.up = asyncio.Event()
         self.fault = "not connected yet"
+        self.drops, self.dropped_at = 0, -math.inf
+        """How often it has lost a connection, and when it last did."""
 
     async def run(self) -> None:
         while True:
@@ -82,7 +86,8 @@ class Link:
             except FAULTS as fault:
                 self.fault = describe(fault)
             finally:
-                was_up = self.up.is_set()
+                if was_up := self.up.is_set():
+                    self.drops, self.dropped_at = self.drops + 1, time.monotonic()
                 self.up.clear()
                 self._dropped()
             await asyncio.sleep(random.uniform(0, 0.02 if was_up else 0.4))

@@ -139,6 +139,15 @@ class Topology:
             raise RedisConnectionError(f"no node serves slot {slot}")
         return owner
 
+    async def is_failing_over(self, primary: Address | None) -> bool:
+        """Whether any Sentinel is replacing this primary, or has. A Cluster stops a primary's writes by itself."""
+        asking = [client.sentinel_masters() for client in (self._sentinel.sentinels if self._sentinel else ())]
+        answers = await asyncio.gather(*asking, return_exceptions=True)
+        states = [answer[self._service] for answer in answers if isinstance(answer, dict) and self._service in answer]
+        return any(
+            "failover_in_progress" in state["flags"] or (state["ip"], state["port"]) != primary for state in states
+        )
+
     async def _cluster_slots(self) -> tuple[Address, Any]:
         """Asks the first node that answers.
 

@@ -38,12 +38,19 @@ local function store_stop_call(id, fence, upstream, body, owns)
   if body == '' then
     return remove_outbox_item('stop:' .. upstream, fence)
   end
-  store_outbox_item(fence, body)
-  if owns then
-    call('HSET', P .. 'task:' .. id, 'stop', fence)
-  else
-    schedule_outbox_item('stop:' .. upstream, fence, OWNER_STOPS_WITHIN)
+  -- The task has the stop call of another attempt if a run was kept, so that the next attempt could reattach to it.
+  local held = call('HGET', P .. 'task:' .. id, 'stop')
+  local is_same_run = held and call('HGET', outbox_item_key(held), 'payload') == body
+  if is_same_run then
+    return
   end
+  store_outbox_item(fence, body)
+  if not owns then
+    return schedule_outbox_item('stop:' .. upstream, fence, OWNER_STOPS_WITHIN)
+  elseif held and held ~= fence then
+    schedule_outbox_item('stop:' .. upstream, held, 0)
+  end
+  call('HSET', P .. 'task:' .. id, 'stop', fence)
 end
 
 local broken, n = {}, 1

@@ -3,7 +3,8 @@
 -- Input:   worker, its load, its concurrency, how many it wants,
 --          then for each upstream: its name, how many of its tasks are wanted, and "1" if they may restart
 -- Result:  {how many tasks the worker owns here,
---          {taskId, fence, attempt, size of the job, upstream, tenant, the report of earlier attempts}...}
+--          {taskId, fence, attempt, size of the job, upstream, tenant, the report and the history of earlier attempts,
+--          1 if it is the last attempt}...}
 local worker, load, concurrency, wanted = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3]), tonumber(ARGV[4])
 local LEAVE_TO_IDLER_FOR = 250000 -- In microseconds.
 local owned = P .. 'owned:' .. worker
@@ -47,8 +48,9 @@ local function take(task, restart)
   if restart == '1' then
     call('HSET', task.key, 'restart', '1')
   end
-  local report = attempt > 1 and call('HGET', task.key, 'report')
-  table.insert(claimed, {task.id, fence, attempt, size, task.upstream, task.tenant, report})
+  local report, history = unpack(attempt > 1 and call('HMGET', task.key, 'report', 'history') or {false, false})
+  local is_last = attempt >= tonumber(task.attempts) and 1 or 0
+  table.insert(claimed, {task.id, fence, attempt, size, task.upstream, task.tenant, report, history, is_last})
   return 'taken'
 end
 

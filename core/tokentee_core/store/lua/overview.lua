@@ -1,13 +1,13 @@
 -- Describes the workers, the queues and a tenant's latest tasks.
 --
 -- Input:   a tenant, or "" for the queues of all tenants
--- Result:  {live workers' profiles, {upstream, depth, the oldest task's wait in microseconds}..., unfinished tasks,
---          {1 if unfinished, when it was created, taskId}...}
+-- Result:  {{a live worker's profile, 1 if it takes tasks}..., {upstream, depth, the oldest task's wait in
+--          microseconds}..., unfinished tasks, {1 if unfinished, when it was created, taskId}...}
 local tenant, workers, queues = ARGV[1], {}, {}
 for _, member in ipairs(call('ZRANGEBYSCORE', P .. 'leases', int(now()), '+inf')) do
   local profile = call('HGET', P .. 'workers', member)
   if profile then
-    table.insert(workers, profile)
+    table.insert(workers, {profile, call('EXISTS', P .. 'serves:' .. member)})
   end
 end
 

@@ -1,13 +1,13 @@
 -- Reads a stretch of a task's reply. It starts watching in the same step, so nothing falls between.
 --
--- Input:   tenant, taskId, gateway, the number of the first block to read, how many to read
+-- Input:   tenant, taskId, the gateway or "" for a worker, the number of the first block to read, how many to read
 -- Result:  the fields of ReplyPage in records.py, or nil if there is no such task
 local tenant, id, gateway, first, count = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4]), tonumber(ARGV[5])
 
 return with_task(id, function(task)
   if task.tenant ~= tenant then
     return nil
-  elseif not task.ended and task.caller then
+  elseif not task.ended and task.caller and gateway ~= '' then
     run_even_if_full()
     ensure_lease(gateway)
     change_watch('SADD', gateway, 'R' .. id, '')

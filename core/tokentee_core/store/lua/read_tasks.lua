@@ -1,7 +1,7 @@
 -- Reads the state of some tasks, and the start of their transcripts.
 --
 -- Input:   tenant, "1" if the caller counts as watching them just now, the most bytes to return, then taskIds
--- Result:  {how many taskIds it got to, {slice, status, attempt, providerData}... of those that exist}
+-- Result:  {how many taskIds it got to, {slice, status, attempt, providerData, history}... of those that exist}
 local tenant, is_watching, rows = ARGV[1], ARGV[2] == '1', {}
 inline_room = tonumber(ARGV[3])
 
@@ -12,9 +12,10 @@ local function read(task)
     run_even_if_full()
     reset_unwatched_timer(task)
   end
-  local slice, provider_data = slice_of(task, '0', '+', true), call('HGET', task.key, 'providerData') or 'null'
+  local slice, fields = slice_of(task, '0', '+', true), call('HMGET', task.key, 'providerData', 'history')
+  local provider_data = fields[1] or 'null'
   inline_room = inline_room - #provider_data
-  rows[#rows + 1] = slice and {slice, task.status, task.attempt, provider_data}
+  rows[#rows + 1] = slice and {slice, task.status, task.attempt, provider_data, fields[2]}
 end
 
 for i = 4, #ARGV do

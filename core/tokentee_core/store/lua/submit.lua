@@ -2,7 +2,7 @@
 -- A task with the field `silence` is published, and runs at once. Running it twice with one taskId makes one task.
 --
 -- Input:   taskId, the fields of the task's hash as JSON, the limits as JSON, its msgId as JSON, its `queued` event,
---          the length of its job
+--          the length of its job, or 0 to record as failed a task that a failover may have lost
 -- Result:  {outcome, taskId, the id of `queued`}. SubmitOutcome in records.py lists the outcomes.
 local task, limits, msg_id, queued = cjson.decode(ARGV[2]), cjson.decode(ARGV[3]), ARGV[4], ARGV[5]
 task.id, task.key = ARGV[1], P .. 'task:' .. ARGV[1]
@@ -68,6 +68,9 @@ local function create()
   if task.channel and call('EXISTS', P .. 'stopped:' .. task.bubble) == 1 then
     cancel(task)
     return 'cancelled'
+  elseif job_length == 0 then
+    fail(task, 'state_lost', 'A failover of Redis lost this task, which may have run. Submit it again with a new msgId.')
+    return 'created'
   end
   reset_unwatched_timer(task)
   if task.silence then

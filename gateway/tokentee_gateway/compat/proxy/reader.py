@@ -106,7 +106,7 @@ class ReplyReader:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         hub, access, output = self._hub, self._context.access, self._output
-        with hub.streaming(access, output.end):
+        with hub.streaming(access, output.end, can_resume=self._is_framed):
             feed = hub.enter_reply(reply_topic(self._task_id))
             feed.readers.append(self)
             try:

@@ -136,15 +136,15 @@ async def _pass(
         new = stock_task(context, request, upstream, announced, channel, name_in(request, route.name_field))
     else:
         new = NewTask(request=request, upstream=upstream, cancel_if_unwatched_for=10)
-    new.params = params_of(context)
+    new.params, is_framed = params_of(context), CALL_HEADER in context.request.headers
     try:
-        receipt = await submit(context, new, call=call)
+        receipt = await submit(context, new, can_resume=is_framed, call=call)
     except ApiError as error:
         # The SDKs repeat a call on 408, 409, 429 and 5xx. Once a task may exist, only a msgId keeps that to one task.
         if error.status == 409 or (isinstance(error, Unavailable) and generates and not new.msg_id):
             return _final(error)
         raise
-    is_framed, headers = CALL_HEADER in context.request.headers, {"x-task-id": receipt.task_id}
+    headers = {"x-task-id": receipt.task_id}
     reader = ReplyReader(context, receipt.task_id, headers, Position() if is_framed else None, call.streams)
     cancels_on_hang_up = new.cancel_if_unwatched_for and not (route.channel_field or is_named(context))
 

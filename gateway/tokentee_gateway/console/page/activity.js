@@ -16,7 +16,8 @@ const rowView = (describe) => (first) => {
   const node = element("li", element("b", first.name ?? first.id), about);
   return { node, update: (item) => setText(about, describe(item)) };
 };
-const aboutWorker = ({ concurrency, upstreams }) => `${concurrency} slots · ${upstreams.join(", ")}`;
+const aboutWorker = ({ concurrency, draining, upstreams }) =>
+  `${draining ? "draining" : `${concurrency} slots`} · ${upstreams.join(", ")}`;
 const aboutUpstream = ({ kind, model, queued, oldestSeconds }) =>
   [kind, model, `${queued} queued`, queued && `oldest ${Math.round(oldestSeconds)} s`].filter(Boolean).join(" · ");
 

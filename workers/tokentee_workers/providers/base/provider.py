@@ -19,6 +19,7 @@ from tokentee_workers.failure import Failure, cut_short, from_stream, html_page,
 from tokentee_workers.providers.base.answer import Answer, AnswerListener
 from tokentee_workers.providers.base.ending import Cause, judge
 from tokentee_workers.providers.base.framing import BLANK, JsonLines, JsonRepairer, Leftover, splitter
+from tokentee_workers.providers.base.prefill import Prefill
 
 # Walking over JSON of another shape raises one of these.
 _WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
@@ -76,6 +77,9 @@ class Provider(Answer, ABC):
     """What a pass-through serves, below the base URL."""
     dialect: ClassVar[Dialect] = Dialect()
     generates: ClassVar[bool] = True
+    prefill: ClassVar[Prefill | None] = None
+    sequence_field: ClassVar[str] = ""
+    """The field that numbers events, if a run that outlives its connection can be streamed again from `replay_path`."""
     echo_options: ClassVar[tuple[str, ...]] = ()
     """The request fields that make a server repeat the prompt."""
     echo_signs: ClassVar[tuple[bytes, ...]] = ()
@@ -103,6 +107,10 @@ class Provider(Answer, ABC):
     def pass_on(cls, upstream: Upstream, body: dict[str, Any], call: Call, written_endpoint: str) -> RequestParts:
         """Like `request`, for a pass-through."""
         return RequestParts(call.path, body)
+
+    @classmethod
+    def replay_path(cls, stop_path: str) -> str:
+        raise NotImplementedError
 
     @classmethod
     def without_echo(cls, event: dict[str, Any], hidden: Collection[str]) -> dict[str, Any]:
@@ -152,6 +160,9 @@ class Provider(Answer, ABC):
 
     def setup(self) -> None:
         """Sets the provider's own state."""
+
+    def begin_with(self, text: str) -> None:
+        """The reply goes on from this text, which the next turn and the offsets of citations have to count."""
 
     def read_piece(self, name: str, piece: Any) -> bool:
         """A quicker way through the events that hold only text. Returns False to leave the event to `read`."""

@@ -14,15 +14,24 @@ end
 
 local micros = read_clock()
 local clock_millis = math.floor(micros / 1000)
-local steady_millis, last_event_id
+local LONGEST_COUNTED_PAUSE = 2000
+local steady_millis, pause, last_event_id
 
--- The time of deadlines, which never goes back. When Redis's clock does, renew_lease.lua stores the difference.
+-- The time of deadlines. It never goes back, and stands still while no process renews its lease, since nothing runs
+-- then. renew_lease.lua stores its difference from Redis's clock.
 local function now()
   if not steady_millis then
     local pulse = call('HMGET', P .. 'pulse', 'last', 'offset')
-    steady_millis = math.max(tonumber(pulse[1] or 0), clock_millis + tonumber(pulse[2] or 0))
+    local last = tonumber(pulse[1] or clock_millis)
+    pause = math.max(0, clock_millis + tonumber(pulse[2] or 0) - last)
+    steady_millis = last + math.min(pause, LONGEST_COUNTED_PAUSE)
   end
   return steady_millis
+end
+
+local function since_last_renewal()
+  now()
+  return pause
 end
 
 -- Ids rise across the partition. Time goes on after a failover, so lost ids are not reused.

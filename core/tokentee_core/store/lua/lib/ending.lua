@@ -3,17 +3,25 @@
 -- A live owner makes its own stop call within this time, so other workers wait that long.
 local OWNER_STOPS_WITHIN = 2000
 
--- Takes a task from its worker. With a `stop_delay`, the upstream's stop call is then due, and otherwise not needed.
-local function disown(task, stop_delay)
-  if task.stop and stop_delay then
-    schedule_outbox_item('stop:' .. task.upstream, task.stop, stop_delay)
-  elseif task.stop then
+-- With a `delay`, the upstream's stop call is then due, and otherwise not needed.
+local function settle_stop_call(task, delay)
+  if not task.stop then
+    return
+  elseif delay then
+    schedule_outbox_item('stop:' .. task.upstream, task.stop, delay)
+  else
     remove_outbox_item('stop:' .. task.upstream, task.stop)
   end
+  call('HDEL', task.key, 'stop')
+  task.stop = nil
+end
+
+-- Takes a task from its worker.
+local function disown(task)
   call('HDEL', P .. 'owned:' .. task.worker, task.id)
-  call('HDEL', task.key, 'worker', 'fence', 'stop', 'restart')
+  call('HDEL', task.key, 'worker', 'fence', 'restart')
   call('ZADD', P .. 'load', 'XX', 'INCR', '-1', task.worker)
-  task.worker, task.stop = nil, nil
+  task.worker = nil
 end
 
 local function close_in_channel(task)
@@ -101,8 +109,9 @@ local AFTER_DONE = {forget_watchers, start_retention, charge_for_answer, close_i
 
 -- `is_fragment` says that `done` is only the last fragment of the event.
 local function finish(task, status, done, is_fragment)
+  settle_stop_call(task, status == 'cancelled' and task.worker and OWNER_STOPS_WITHIN or status ~= 'completed' and 0)
   if task.worker then
-    disown(task, status == 'cancelled' and OWNER_STOPS_WITHIN or status == 'failed' and 0)
+    disown(task)
   else
     dequeue(task)
   end
@@ -164,22 +173,35 @@ local function fail_orphan(task)
   fail_for_lost_worker(task, 'no other worker took over')
 end
 
+-- It has the fields of History in records.py.
+local function history_of(task)
+  return cjson.decode(call('HGET', task.key, 'history') or '{}')
+end
+
 -- `patience` is the orphan_timeout of the gateway that took the submit.
 local function requeue(task)
   notify(task.worker, task.fence)
-  disown(task, 0)
+  if not history_of(task).run then
+    settle_stop_call(task, 0)
+  end
+  disown(task)
   call('HSET', task.key, 'status', 'queued')
   enqueue(task, task.patience)
 end
 
+local function pass_to_next_attempt(task, reason)
+  settle_report(task)
+  write(task.id, call('HGET', P .. 'routes', task.id), 'e', '{"type":"waiting","reason":"' .. reason .. '"}')
+  requeue(task)
+end
+
 local function restart_or_fail(task)
-  if not task.restart then
+  local history = history_of(task)
+  if not (history.run or task.restart and not history.has_acted) then
     fail_for_lost_worker(task, 'a call to this upstream is not repeated because it may have side effects')
   elseif tonumber(task.attempt) >= tonumber(task.attempts) then
     fail_for_lost_worker(task, 'it has had all its ' .. task.attempts .. ' attempts')
   else
-    settle_report(task)
-    write(task.id, call('HGET', P .. 'routes', task.id), 'e', '{"type":"waiting","reason":"takeover"}')
-    requeue(task)
+    pass_to_next_attempt(task, 'takeover')
   end
 end

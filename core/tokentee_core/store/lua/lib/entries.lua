@@ -2,6 +2,7 @@
 --
 -- Besides the heads of events there are "p" for providerData, "u" for the report of usage, and "x" for a fragment of a
 -- large event. The last fragment has the event's own head, and joins. Heads that start with "R" belong to the reply.
+-- "h" is the task's history, and "q" gives back to the queue a task whose answer has broken off.
 local function end_task(id, body, joins)
   local task, opening = load_task(id), body
   if joins then
@@ -16,6 +17,10 @@ local function write_other(id, route, head, body, joins)
     call('HSET', P .. 'task:' .. id, 'providerData', body)
   elseif head == 'u' then
     store_report(id, body)
+  elseif head == 'h' then
+    call('HSET', P .. 'task:' .. id, 'history', body)
+  elseif head == 'q' then
+    pass_to_next_attempt(load_task(id), 'retry')
   elseif head == 'z' then
     end_task(id, body, joins)
   elseif head == 'x' then

@@ -2,14 +2,13 @@
 -- when any lease was last renewed, and no deadline counts before `calm`.
 
 -- If no lease has been renewed for a third of its length, it was Redis that was away, and not the processes.
-local function redis_was_away(last_renewal, lease)
-  return last_renewal and now() - last_renewal > lease / 3
+local function redis_was_away(lease)
+  return since_last_renewal() > lease / 3
 end
 
 -- Returns some members of a set of deadlines whose time has come, and whether there may be more.
 local function overdue(deadlines, lease)
-  local pulse = call('HMGET', P .. 'pulse', 'last', 'calm')
-  if redis_was_away(pulse[1], lease) or now() < tonumber(pulse[2] or 0) then
+  if redis_was_away(lease) or now() < tonumber(call('HGET', P .. 'pulse', 'calm') or 0) then
     return {}, false
   end
   local members = call('ZRANGEBYSCORE', P .. deadlines, '-inf', int(now()), 'LIMIT', 0, ENDINGS)
