@@ -1,6 +1,7 @@
 """Finds what a viewer lacks of a topic, and has Redis send the gateway what follows."""
 
 from collections.abc import AsyncIterator
+from functools import partial
 
 from tokentee_core.store.codec import reading
 from tokentee_core.store.membership import Store
@@ -13,7 +14,8 @@ async def catch_up(store: Store, tenant: str, topic: str, after: int, upto: int 
     """Returns None for a task that does not exist. lua/catch_up.lua explains the arguments."""
     partition = store.partition_of(topic)
     if is_task(topic):
-        return await partition.run(reading.catch_up(tenant, topic, store.member, after, upto, whole, SMALL_BYTES))
+        call = reading.catch_up(tenant, topic, store.member, after, upto, whole, SMALL_BYTES)
+        return await partition.durably(partial(partition.run, call), if_=lambda found: found and _has_end(found.slices))
     # Every event after the survey's start comes as a notice, since the watch is complete by then.
     await _change_watch(partition, topic, starts=True)
     found = await _survey(partition, topic, after, upto, after or upto, with_latest=not after)
@@ -62,4 +64,9 @@ async def slices_of(partition: Partition, missing: CatchUp) -> AsyncIterator[Sli
             yield part
         if query is None:
             return
-        page, query = await partition.run_bulk(reading.read_slices(query, BULK_BYTES))
+        read = partial(partition.run_bulk, reading.read_slices(query, BULK_BYTES))
+        page, query = await partition.durably(read, if_=lambda found: _has_end(found[0]))
+
+
+def _has_end(slices: list[Slice]) -> bool:
+    return any(part.ended for part in slices)

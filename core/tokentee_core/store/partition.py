@@ -82,13 +82,18 @@ class Partition:
         since = time.monotonic() - seconds
         return not self.replication.short_since and all(link.dropped_at < since for link in self.links)
 
-    async def durably(self, write: Callable[[], Awaitable[T]]) -> T:
-        """Returns once what `write` has done would survive a failover. After one, it is called again."""
-        result = await write()
+    async def durably(self, work: Callable[[], Awaitable[T]], if_: Callable[[T], object] = lambda _: True) -> T:
+        """Returns once what `work` has written or read would survive a failover. After one, it is called again.
+
+        `if_` says whether a result needs that. One that shows a task's end does, since nobody looks again after it.
+        """
+        result = await work()
+        if not (self.replication.is_needed and if_(result)):
+            return result
         try:
             async with asyncio.timeout(DURABLE_WITHIN):
-                while not await self.replication.confirm():
-                    result = await write()
+                while if_(result) and not await self.replication.confirm():
+                    result = await work()
         except TimeoutError:
             raise Unavailable("a failover is under way") from None
         return result

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from tokentee_core.errors import Unavailable
@@ -72,22 +73,14 @@ async def _run(
     call = publishing.publish(reach.tenant, reach.topic, parts, store.settings, store.bytes_per_tenant)
     try:
         is_bulky = sum(part.size for part in parts) > SMALL_BYTES
-        states = await (partition.run_bulk(call) if is_bulky else partition.run_in_turn(reach.tenant, call))
-        await _confirm_endings(partition, states)
-        return states
+        run = partial(partition.run_bulk, call) if is_bulky else partial(partition.run_in_turn, reach.tenant, call)
+        return await partition.durably(run, if_=lambda states: any(state.status != "running" for state in states))
     except Unavailable as error:
         return [error] * len(parts)
-
-
-async def _confirm_endings(partition: Partition, states: list[PublishedState]) -> None:
-    """A publisher that hears of its task's end drops the batches that it would need after a failover."""
-    if any(state.status != "running" for state in states) and not await partition.replication.confirm():
-        raise Unavailable("a failover is under way")
 
 
 async def listen(store: Store, reach: Reach, task_id: str) -> PublishedState:
     """Has Redis send this gateway a notice under `end_topic` when the task ends. That is not watching it."""
     partition = store.partition_of(task_id)
-    state = await partition.run(publishing.listen(reach.tenant, reach.topic, task_id, store.member))
-    await _confirm_endings(partition, [state])
-    return state
+    call = publishing.listen(reach.tenant, reach.topic, task_id, store.member)
+    return await partition.durably(partial(partition.run, call), if_=lambda state: state.status != "running")

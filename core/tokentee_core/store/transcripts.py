@@ -3,6 +3,7 @@
 import logging
 from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 import msgspec
 
@@ -115,7 +116,8 @@ async def read_task(
 ) -> Task | None:
     """The transcript's length is charged to `memory` before it is read."""
     partition = store.partition_of(task_id)
-    while found := (await partition.run(reading.read_tasks(tenant, [task_id], watching, SMALL_BYTES)))[1]:
+    read = partial(partition.run, reading.read_tasks(tenant, [task_id], watching, SMALL_BYTES))
+    while found := (await partition.durably(read, if_=_has_end))[1]:
         if memory:
             await memory.take(found[0].part.stop)
         if task := await _folded(partition, found[0]):
@@ -139,12 +141,17 @@ async def read_tasks(
     position = 0
     while some := task_ids[position : position + TASKS_AT_ONCE]:
         partition = store.partition_of(some[0])
-        count, found = await partition.run_bulk(reading.read_tasks(tenant, some, watching, BULK_BYTES))
+        read = partial(partition.run_bulk, reading.read_tasks(tenant, some, watching, BULK_BYTES))
+        count, found = await partition.durably(read, if_=_has_end)
         position += count
         for stored in found:
             task_id = stored.part.task_id.decode()
             if task := await _folded(partition, stored) or await read_task(store, tenant, task_id):
                 yield task
+
+
+def _has_end(page: tuple[int, list[StoredTask]]) -> bool:
+    return any(stored.part.ended for stored in page[1])
 
 
 async def _folded(partition: Partition, stored: StoredTask) -> Task | None:

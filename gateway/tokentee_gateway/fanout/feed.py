@@ -23,18 +23,22 @@ class Backlog:
 
 
 class Feed:
-    __slots__ = ("_defer", "backlogs", "groups", "is_task", "topic", "undelivered", "viewers")
+    __slots__ = ("_defer", "backlogs", "groups", "holds", "is_task", "topic", "undelivered", "viewers")
 
     def __init__(self, topic: str, defer: Defer) -> None:
         self.topic = topic
         self.is_task = is_task(topic)
         self.viewers = 0
         self.undelivered: list[Entry] = []
+        self.holds = 0
+        """How many `done` events among those are waiting for Redis's replicas."""
         self.groups: list[ViewerGroup] = []
         self.backlogs: dict[Backlog, None] = {}
         self._defer = defer
 
     def deliver(self) -> None:
+        if self.holds:
+            return
         entries, self.undelivered = self.undelivered, []
         if self.backlogs:
             self._add_to_backlogs(entries)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tokentee.errors import ApiError
 from tokentee_core.concurrency import Background, TurnLimiter
 from tokentee_core.config.settings import Settings
-from tokentee_core.entries import FRAGMENT
+from tokentee_core.entries import DONE, FRAGMENT
 from tokentee_core.errors import Unavailable
 from tokentee_core.store.catch_up import unwatch
 from tokentee_core.store.codec.notices import Notice, entries_in
@@ -31,6 +31,7 @@ HEARTBEAT_TICKS = 15
 FEEDS_PER_TURN = 512
 CATCH_UPS_AT_ONCE = 64
 WAKE_UPS_PER_TURN = 32
+_NEED_CARE = frozenset((FRAGMENT, DONE))
 
 
 class OpenStream(NamedTuple):
@@ -154,13 +155,26 @@ class Hub:
         feeds, due = self._feeds, self._due_feeds
         for topic, entry in entries_in(notice):
             if feed := feeds.get(topic or entry[0]):
-                if entry[2] == FRAGMENT:
-                    feed.resync()
-                    continue
+                if entry[2] in _NEED_CARE:
+                    if entry[2] == FRAGMENT:
+                        feed.resync()
+                        continue
+                    if type(feed) is Feed and partition.replication.is_needed:
+                        feed.holds += 1
+                        self._background.start(self._release_once_replicated(partition, feed))
                 if not feed.undelivered:
                     due.append(feed)
                 feed.undelivered.append(entry)
         metrics.observe_delay(time.time() - int(entry[1]) / 1e6)
+        self._schedule()
+
+    async def _release_once_replicated(self, partition: Partition, feed: Feed) -> None:
+        """A viewer leaves at `done`, so it would never learn that a failover has taken that back."""
+        is_replicated = await partition.replication.confirm()
+        feed.holds -= 1
+        if not is_replicated:
+            feed.resync()
+        self._due_feeds.append(feed)
         self._schedule()
 
     def _defer(self, work: Callable[[], int]) -> None:

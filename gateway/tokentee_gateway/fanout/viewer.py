@@ -30,6 +30,8 @@ from tokentee_gateway.fanout.replay import replay
 from tokentee_gateway.http.responses import start_response, stream_headers
 from tokentee_gateway.http.sink import SOCKET_SINK, AsgiSink
 
+WRITTEN_AGAIN_WITHIN = 2
+"""Workers write again what a failover has lost. A snapshot before that would take words back for a moment."""
 _START = Cursor()
 
 
@@ -134,8 +136,10 @@ class Viewer:
             await self._output.drained()
             with suppress(Unavailable):
                 async with self._hub.catch_ups:
-                    if not self._hub.store.partition_of(self._topic).fault:
-                        return await self._find_missing() or CatchUp(False, 0, False, [])
+                    if not (partition := self._hub.store.partition_of(self._topic)).fault:
+                        missing = await self._find_missing() or CatchUp(False, 0, False, [])
+                        if missing.resumable or partition.has_been_steady_for(WRITTEN_AGAIN_WITHIN):
+                            return missing
             if time.monotonic() - last_write > self._hub.settings.heartbeat - 1:
                 last_write = time.monotonic()
                 self._output.write(self._position.format.heartbeat)

@@ -38,6 +38,4 @@ async def test_an_answer_goes_on_after_its_worker_is_killed(start, tmp_path, met
     assert ("snapshot" in types_of(events), task["status"], task["continued"]) == (False, "completed", 1)
     assert task["text"] == stream.text and stream.text.startswith(first) and len(stream.text) > len(first) + 100
     assert whole.startswith(stream.text[: len(first) + 20])
-    # The limit on output is lowered by an estimate, so the two answers may end at different words.
-    agrees = whole.startswith(stream.text) or stream.text.startswith(whole)
-    print(f"\n{first}|{stream.text[len(first) :]}\nIt agrees with the uninterrupted answer: {agrees}")
+    print("\nContinued:", repr(f"{first}|{stream.text[len(first) :]}"), "\nUninterrupted:", repr(whole))

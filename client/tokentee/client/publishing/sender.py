@@ -135,8 +135,9 @@ class Sender:
             error = ApiError(refused.status or 500, refused.code, refused.message)
             return self._retry([outgoing], error) if is_passing(error) else self._refused(outgoing, error)
         outgoing.failing_since = None
-        outgoing.confirm(reply.batch or 0)
         outgoing.hear(reply.status or "running", reply.error)
+        if not outgoing.is_over.is_set():
+            outgoing.confirm(reply.batch or 0)
         outgoing.answered.set()
         return self._release(outgoing)
 

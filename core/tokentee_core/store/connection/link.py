@@ -70,7 +70,7 @@ class Link:
         self._on_resync = on_resync
         self._slot = slot
         self._silent_ticks = 0
-        self._stale = False
+        self._stale = asyncio.Event()
         self.address: Address | None = None
         self.up = asyncio.Event()
         self.fault = "not connected yet"
@@ -93,10 +93,12 @@ class Link:
             await asyncio.sleep(random.uniform(0, 0.02 if was_up else 0.4))
 
     def reconnect(self) -> None:
-        self._stale = self.up.is_set()
+        if self.up.is_set():
+            self._stale.set()
 
     async def _serve(self, connection: AbstractConnection) -> None:
-        self._silent_ticks, self._stale = 0, False
+        self._silent_ticks = 0
+        self._stale.clear()
         jobs = [asyncio.create_task(self._use(connection)), asyncio.create_task(self._watch())]
         try:
             ended, _ = await asyncio.wait(jobs, return_when=asyncio.FIRST_COMPLETED)
@@ -108,8 +110,7 @@ class Link:
 
     async def _watch(self) -> None:
         # It counts ticks rather than seconds, so that a stall of this process is not taken for Redis's silence.
-        while not self._stale:
-            await asyncio.sleep(TICK)
+        while not await wait_for_event(self._stale, TICK):
             self._silent_ticks = self._silent_ticks + 1 if self._expects_message() else 0
             if self._silent_ticks > SILENT_TICKS:
                 raise TimeoutError

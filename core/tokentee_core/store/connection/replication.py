@@ -54,9 +54,13 @@ class Replication:
         self._repairs: deque[tuple[float, Repair]] = deque(maxlen=REPAIRS_KEPT)
         self._due_repairs: list[Repair] = []
 
+    @property
+    def is_needed(self) -> bool:
+        return bool(self._expected) or self._writer.address != self._address
+
     async def confirm(self) -> bool:
-        """Call it right after a write. Returns False if the primary may have changed, and the write may be lost."""
-        if not self._expected and self._writer.address == self._address:
+        """Call it right after a write or a read. Returns False if the primary may have changed, and lost that."""
+        if not self.is_needed:
             return True
         if not self._writer.up.is_set():
             return False
