@@ -4,7 +4,6 @@ import asyncio
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -142,10 +141,10 @@ async def test_takeover_works_after_the_clock_of_redis_has_jumped_ahead_and_back
     await asyncio.gather(stack.add_gateway(), stack.add_worker())
     case, _, stream = await half_answered(stack)
     await stack.add_worker()
-    (leases,) = redis.client.keys("*:leases")
+    (pulse,) = redis.client.keys("*:pulse")
 
     offset.write_text("3600")
-    await until(lambda: all(score > (time.time() + 3000) * 1000 for _, score in redis.client.zscan_iter(leases)))
+    await until(lambda: int(redis.client.hget(pulse, "offset")) < -3_000_000)
     offset.write_text("0")
     assert len(case.calls) == 1
     stack.workers[0].kill()

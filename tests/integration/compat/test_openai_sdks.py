@@ -217,7 +217,7 @@ async def test_a_retry_with_a_msg_id_attaches_to_the_same_task(stack):
     assert len(case.calls) == 2
 
 
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 async def test_a_gateway_that_goes_raises(stack, how):
     gateway, case = await stack.add_gateway(heartbeat=0.3), stack.upstream.case()
     async with tapped(gateway) as tap:

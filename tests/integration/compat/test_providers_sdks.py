@@ -93,7 +93,7 @@ async def test_a_stream_that_is_cut_raises_in_every_sdk(proxy, how):
             for task_id in tap.task_ids:
                 await proxy.api.cancel({"taskId": task_id})
         elif how.startswith("gateway"):
-            gateway.signal(signal.SIGTERM if how.endswith("stopped") else signal.SIGKILL)
+            gateway.signal(signal.SIGINT if how.endswith("stopped") else signal.SIGKILL)
         else:
             for case in cases:
                 case.calls[0].end() if how == "closed" else case.calls[0].cut(reset=True)

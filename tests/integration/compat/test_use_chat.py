@@ -111,7 +111,7 @@ async def test_with_the_transport_a_lost_network_and_gateway_go_unnoticed_and_st
     await chat.send(case)
     (call := await case.call()).text("one ")
     await chat.shows("streaming", "one ")
-    for how, piece in ((signal.SIGKILL, "two "), (signal.SIGTERM, "three")):
+    for how, piece in ((signal.SIGKILL, "two "), (signal.SIGINT, "three")):
         gateway.signal(how)
         await gateway.exited()
         call.text(piece)
@@ -295,7 +295,7 @@ async def half_answered(open_chat, stack, gateway, own_chat=()):
     return chats, case
 
 
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 async def test_a_gateway_that_goes_is_an_error_and_the_answer_resumes(stack, open_chat, how):
     gateway = await stack.add_gateway(stock_cancel_if_unwatched_for=0)
     # After a network error, version 6's hook adds the replay to what it had, unless it is given a Chat.

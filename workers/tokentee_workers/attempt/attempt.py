@@ -252,7 +252,6 @@ class Attempt:
             self._plan.went_on()
         if self._plan.reattaches:
             self._meter.rejoin_call(self._plan.history.usage_before_run)
-            self._rule_out_retry()
 
     def _feed(self, provider: Provider, data: bytes, now: float) -> bool:
         return provider.feed(data)

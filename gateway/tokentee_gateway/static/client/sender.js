@@ -105,8 +105,8 @@ export class Sender {
       return status >= 500 ? this.#retry([outgoing], error) : this.#refused(outgoing, error);
     }
     this.#failingSince.delete(outgoing);
-    outgoing.confirm(reply.batch);
     outgoing.hear(reply);
+    if (!outgoing.isOver) outgoing.confirm(reply.batch);
     outgoing.answered.resolve();
     this.#release(outgoing);
   }
