@@ -52,6 +52,13 @@ async def test_an_unusable_key_fails_its_task_alone(stack, key, code):
         assert types_of(await stack.api.events(broken[1])) == ["snapshot", "done"]
 
 
+async def test_a_viewer_that_is_the_first_to_meet_an_unusable_log_gets_the_end(stack):
+    task = await stack.api.open_task(channel="unusable")
+    stack.redis.client.set(key_of(stack, "log", task), "of another type")
+    viewer = await stack.api.open("/v1/channels/unusable/events")
+    assert (await viewer.until("done", 10))["error"]["code"] == "internal_error"
+
+
 @pytest.mark.parametrize("job", [b"{", b'{"tenant": 1}', b"\xff"])
 async def test_a_job_that_does_not_decode_fails_its_task_alone(start, job):
     stack = await start(workers=0)

@@ -153,6 +153,7 @@ class Chaos:
             viewer.result()
         for viewer in stuck:
             viewer.cancel()
+            print("No end of", paths[at := viewers.index(viewer)], "with", damage, "after", *seen[at][-2:])
         self.tally["streams that never ended"] += len(stuck)
         if stored := await self.call(rng, "GET", f"/v1/tasks/{task['taskId']}"):
             self.judge(said(), stored, seen)

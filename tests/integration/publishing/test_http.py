@@ -216,3 +216,10 @@ async def test_limits_hold_while_a_task_is_published_and_its_webhook_comes(start
         assert bytes_stored(stack.redis) - before < (2_000_000 if api is page else 5_000_000)
     await until(lambda: len(stack.upstream.others) == 2)
     assert {json.loads(call.body)["error"]["code"] for call in stack.upstream.others} == {"answer_too_large"}
+
+
+async def test_under_a_name_an_empty_batch_cannot_hide_a_lost_one(stack):
+    task = await stack.api.open_task()
+    await stack.api.publish(task, 1, [], publisher="one")
+    status, refusal = await stack.api.publish(task, 2, [{"type": "delta", "text": "second"}], publisher="one")
+    assert (status, refusal["error"]["code"]) == (409, "batch_gap")

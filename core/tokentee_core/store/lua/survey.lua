@@ -20,7 +20,7 @@ local function look_at(task)
   local created = tonumber(task.created)
   if created <= tonumber(upto) then
     local has_ended = task.ended and tonumber(task.ended) <= tonumber(upto)
-    last = math.max(last, tonumber(has_ended and task.ended or entry_at(task.id, upto) or 0))
+    last = math.max(last, tonumber(has_ended and task.ended or entry_at(task.id, upto) or created))
     is_held = is_held or after ~= '0' and holds(task, after)
     oldest, newest, channel = math.min(oldest > 0 and oldest or created, created), math.max(newest, created), task.channel
   end
