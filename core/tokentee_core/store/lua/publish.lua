@@ -61,8 +61,8 @@ local function publish(id, publisher, first, last, batch, part, next_part, check
   elseif ended then
     return state_of(key, 'ok')
   end
-  -- An empty batch may use up its number or leave it to the next, so `reached` can be ahead of `stored`. Under a name it
-  -- leaves it, or else a failover that lost the next batch would leave no gap to be seen.
+  -- An empty batch may use up its number or leave it to the next, so `reached` can be ahead of `stored`. Under a name
+  -- it leaves it, or else a failover that lost the next batch would leave no gap to be seen.
   local stored, reached, its_part, its_checksum, calls, size, open, open_size =
     unpack(state and cjson.decode(state) or {0, 0, 0, 0, 0, 0, '', 0})
   local is_new = first <= last and batch > stored and part >= its_part

@@ -21,7 +21,7 @@ local function shorten_leases_of_the_disconnected()
   for i, worker in ipairs(workers) do
     channels[i] = P .. worker
   end
-  -- A managed service may refuse this, or count on another server. The caller's own subscription shows whether it works.
+  -- A managed service may refuse this, or count on another server. The caller's own count shows whether it works.
   local counts = redis.pcall('PUBSUB', 'SHARDNUMSUB', P .. member, unpack(channels))
   for i, worker in ipairs((counts[2] or 0) > 0 and workers or {}) do
     if counts[2 * i + 2] == 0 then

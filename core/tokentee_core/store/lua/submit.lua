@@ -69,7 +69,7 @@ local function create()
     cancel(task)
     return 'cancelled'
   elseif job_length == 0 then
-    fail(task, 'state_lost', 'A failover of Redis lost this task, which may have run. Submit it again with a new msgId.')
+    fail(task, 'state_lost', 'A failover of Redis lost this task, which may have run. Submit it with a new msgId.')
     return 'created'
   end
   reset_unwatched_timer(task)

@@ -22,7 +22,8 @@ local function look_at(task)
     local has_ended = task.ended and tonumber(task.ended) <= tonumber(upto)
     last = math.max(last, tonumber(has_ended and task.ended or entry_at(task.id, upto) or created))
     is_held = is_held or after ~= '0' and holds(task, after)
-    oldest, newest, channel = math.min(oldest > 0 and oldest or created, created), math.max(newest, created), task.channel
+    oldest, newest = math.min(oldest > 0 and oldest or created, created), math.max(newest, created)
+    channel = task.channel
   end
 end
 
