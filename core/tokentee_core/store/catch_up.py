@@ -15,7 +15,7 @@ async def catch_up(store: Store, tenant: str, topic: str, after: int, upto: int 
     partition = store.partition_of(topic)
     if is_task(topic):
         call = reading.catch_up(tenant, topic, store.member, after, upto, whole, SMALL_BYTES)
-        return await partition.durably(partial(partition.run, call), if_=lambda found: found and _has_end(found.slices))
+        return await partition.run_durably(call, if_=lambda found: found and _has_end(found.slices))
     # Every event after the survey's start comes as a notice, since the watch is complete by then.
     await _change_watch(partition, topic, starts=True)
     found = await _survey(partition, topic, after, upto, after or upto, with_latest=not after)

@@ -40,8 +40,8 @@ class Lease:
     async def renew(self) -> float:
         """Returns the seconds until the next renewal."""
         began, partition = time.monotonic(), self._partition
-        is_witness = partition.has_been_steady_for(self._length)
-        renewal = await partition.run_for_lease(leasing.renew_lease(partition.member, self._length, is_witness))
+        is_steady = partition.has_been_steady_for(self._length)
+        renewal = await partition.run_for_lease(leasing.renew_lease(partition.member, self._length, is_steady))
         # Whatever kept this process from Redis may have kept others too, so they get a lease's time to come back.
         if time.monotonic() - self._renewed_at > self._length / 2 or not self._renewed_at:
             self._sweeps_from = self._renewed_at and time.monotonic() + self._length

@@ -101,6 +101,9 @@ class Partition:
     async def run(self, call: ScriptCall[T]) -> T:
         return await self._run(self.commands, call)
 
+    async def run_durably(self, call: ScriptCall[T], if_: Callable[[T], object] = lambda _: True) -> T:
+        return await self.durably(partial(self.run, call), if_)
+
     async def run_bulk(self, call: ScriptCall[T]) -> T:
         """Runs a script that takes or returns up to BULK_BYTES."""
         async with self._bulk_turns:

@@ -1,7 +1,5 @@
 """What a gateway does with the reply of a pass-through task."""
 
-from functools import partial
-
 from tokentee_core.errors import task_not_found
 from tokentee_core.passthrough import BLOCK
 from tokentee_core.store.codec import replying
@@ -22,8 +20,8 @@ async def read_reply(store: Store, tenant: str, task_id: str, offset: int, *, in
 
 async def give_up(store: Store, tenant: str, task_id: str, *, has_hung_up: bool) -> None:
     """After a hang-up, the task runs on if anyone else watches it."""
-    partition, call = store.partition_of(task_id), replying.give_up(tenant, task_id, store.member * has_hung_up)
-    cancelled = await partition.durably(partial(partition.run, call))
+    call = replying.give_up(tenant, task_id, store.member if has_hung_up else "")
+    cancelled = await store.partition_of(task_id).run_durably(call)
     if cancelled is None:
         raise task_not_found()
     CANCELS.labels("unwatched" if has_hung_up else "request").inc(cancelled)

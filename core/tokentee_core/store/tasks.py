@@ -2,7 +2,6 @@
 
 import hashlib
 from functools import partial
-from typing import TypeVar
 
 import msgspec
 
@@ -10,14 +9,11 @@ from tokentee.errors import ApiError
 from tokentee_core.concurrency import yield_after_bulk
 from tokentee_core.errors import task_not_found
 from tokentee_core.store.codec import reading, submitting
-from tokentee_core.store.codec.script import ScriptCall
 from tokentee_core.store.codec.submitting import Placement
 from tokentee_core.store.lease import CANCELS
 from tokentee_core.store.membership import Store
 from tokentee_core.store.records import About, LatestTask, Receipt, SizedTask, Submission, SubmitOutcome
 from tokentee_core.store.topics import new_task_id, topic_of
-
-T = TypeVar("T")
 
 BUBBLE_STAYS_STOPPED = 600
 LISTED_AT_ONCE = 500
@@ -85,17 +81,12 @@ async def submit(store: Store, new: Submission) -> Receipt:
     return receipt
 
 
-async def _run_durably(store: Store, topic: str, call: ScriptCall[T]) -> T:
-    partition = store.partition_of(topic)
-    return await partition.durably(partial(partition.run, call))
-
-
 async def cancel(store: Store, tenant: str, task_id: str) -> None:
-    _count_cancel(await _run_durably(store, task_id, submitting.cancel(tenant, task_id)))
+    _count_cancel(await store.partition_of(task_id).run_durably(submitting.cancel(tenant, task_id)))
 
 
 async def erase(store: Store, tenant: str, task_id: str) -> None:
-    _count_cancel(await _run_durably(store, task_id, submitting.erase(tenant, task_id)))
+    _count_cancel(await store.partition_of(task_id).run_durably(submitting.erase(tenant, task_id)))
 
 
 def _count_cancel(cancelled: int | None) -> None:
@@ -116,7 +107,8 @@ async def cancel_bubble(
     steps: dict[int, SizedTask] = {}
     cursor: bytes | None = b""
     while cursor is not None:
-        page = await _run_durably(store, bubble, submitting.cancel_bubble(bubble, cursor, remember_for, limits))
+        call = submitting.cancel_bubble(bubble, cursor, remember_for, limits)
+        page = await store.partition_of(bubble).run_durably(call)
         if page is None:
             message = "Too many cancels named a msgId that has no task (max_early_cancels_per_tenant or _per_token)."
             raise ApiError(429, "too_many_cancels", message, 60)

@@ -116,8 +116,8 @@ async def read_task(
 ) -> Task | None:
     """The transcript's length is charged to `memory` before it is read."""
     partition = store.partition_of(task_id)
-    read = partial(partition.run, reading.read_tasks(tenant, [task_id], watching, SMALL_BYTES))
-    while found := (await partition.durably(read, if_=_has_end))[1]:
+    call = reading.read_tasks(tenant, [task_id], watching, SMALL_BYTES)
+    while found := (await partition.run_durably(call, if_=_has_end))[1]:
         if memory:
             await memory.take(found[0].part.stop)
         if task := await _folded(partition, found[0]):

@@ -31,7 +31,7 @@ HEARTBEAT_TICKS = 15
 FEEDS_PER_TURN = 512
 CATCH_UPS_AT_ONCE = 64
 WAKE_UPS_PER_TURN = 32
-_NEED_CARE = frozenset((FRAGMENT, DONE))
+_FRAGMENT_OR_DONE = frozenset((FRAGMENT, DONE))
 
 
 class OpenStream(NamedTuple):
@@ -155,7 +155,7 @@ class Hub:
         feeds, due = self._feeds, self._due_feeds
         for topic, entry in entries_in(notice):
             if feed := feeds.get(topic or entry[0]):
-                if entry[2] in _NEED_CARE:
+                if entry[2] in _FRAGMENT_OR_DONE:
                     if entry[2] == FRAGMENT:
                         feed.resync()
                         continue

@@ -11,6 +11,7 @@ from tokentee_core.passthrough import ReplyHead
 from tokentee_core.store.codec import appending, replying
 from tokentee_core.store.codec.appending import Batch
 from tokentee_core.store.codec.writes import (
+    DONE_AS_WRITES,
     LARGEST_WHOLE,
     LONGEST_RECORD,
     LONGEST_WRITE,
@@ -30,8 +31,6 @@ LARGEST_PROVIDER_DATA = 1 << 20
 """Larger providerData is stored only with `done`, since it cannot go in fragments."""
 WRITE_OVERHEAD = 40
 """What a log entry takes in Redis besides its head and body."""
-DONE_AS_WRITES = 8
-"""Ending a task takes Redis about as long as this many writes."""
 
 
 class WriteBuffer:

@@ -31,11 +31,11 @@ class Swept(NamedTuple):
     has_more: bool
 
 
-def renew_lease(member: str, length: float, is_witness: bool) -> ScriptCall[Renewal]:
+def renew_lease(member: str, length: float, is_steady: bool) -> ScriptCall[Renewal]:
     def decode(reply: Any) -> Renewal:
         return Renewal(bool(reply[0]), list(map(Deadlines, reply[1])), bool(reply[2]))
 
-    return ScriptCall("renew_lease", (member, millis(length), flag(is_witness)), decode)
+    return ScriptCall("renew_lease", (member, millis(length), flag(is_steady)), decode)
 
 
 def announce(

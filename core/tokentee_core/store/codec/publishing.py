@@ -13,6 +13,7 @@ from tokentee_core.config.settings import Settings
 from tokentee_core.entries import pack, to_json
 from tokentee_core.store.codec.script import Argument, ScriptCall
 from tokentee_core.store.codec.writes import (
+    DONE_AS_WRITES,
     LARGEST_WHOLE,
     LONGEST_RECORD,
     LONGEST_WRITE,
@@ -25,8 +26,7 @@ from tokentee_core.store.codec.writes import (
 )
 
 WRITES_AT_ONCE = 400
-"""In one script. A part itself counts as one, and an ending as ENDING_AS_WRITES."""
-ENDING_AS_WRITES = 8
+"""In one script. A part itself counts as one, and an ending as DONE_AS_WRITES."""
 _ENDING = b"Z"
 
 
@@ -80,7 +80,7 @@ def parts_of_batch(task_id: str, publisher: str, number: int, events: Sequence[P
         for head, body, joins in writes:
             arguments += (head, body, b"1" if joins else b"")
         ends = bool(writes) and writes[-1][0] == _ENDING
-        parts.append(BatchPart(arguments, 1 + len(writes) + ends * ENDING_AS_WRITES, sizes[index]))
+        parts.append(BatchPart(arguments, 1 + len(writes) + ends * DONE_AS_WRITES, sizes[index]))
     return parts
 
 

@@ -3,22 +3,14 @@
 -- Input:   the lease's length
 -- Result:  {how many it failed, 1 if more are left}
 run_even_if_full()
-local ids, more = overdue('publishers', ARGV[1])
-local failed = 0
-
-local function fail_if_silent(task)
+return sweep_tasks('publishers', ARGV[1], function(task)
   local deadline = (call('HGET', task.key, 'heard') or 0) + task.silence
   if task.ended then
-    return
+    return false
   elseif deadline > now() then
-    return call('ZADD', P .. 'publishers', int(deadline), task.id)
+    call('ZADD', P .. 'publishers', int(deadline), task.id)
+    return false
   end
   fail_published(task, 'publisher_lost', 'The publisher of this task fell silent (publisher_timeout).')
-  failed = failed + 1
-end
-
-for _, id in ipairs(ids) do
-  call('ZREM', P .. 'publishers', id)
-  with_task(id, fail_if_silent)
-end
-return {failed, more and 1 or 0}
+  return true
+end)

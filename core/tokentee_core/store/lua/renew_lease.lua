@@ -3,7 +3,7 @@
 -- Input:   member, the lease's length, "1" if its own connections have been steady
 -- Result:  {1 if a worker must announce itself, the names of the deadline sets that have something overdue,
 --          1 if some lease is about to run out}
-local member, lease, is_witness = ARGV[1], tonumber(ARGV[2]), ARGV[3] == '1'
+local member, lease, is_steady = ARGV[1], tonumber(ARGV[2]), ARGV[3] == '1'
 local RECONNECTS_WITHIN, LOOK_EVERY, SOON = 1600, 100, 600
 run_even_if_full()
 call('ZADD', P .. 'leases', int(now() + lease), member)
@@ -30,7 +30,7 @@ local function shorten_leases_of_the_disconnected()
   end
 end
 
-if is_witness and now() >= math.max(calm, (pulse[2] or 0) + LOOK_EVERY) then
+if is_steady and now() >= math.max(calm, (pulse[2] or 0) + LOOK_EVERY) then
   call('HSET', P .. 'pulse', 'looked', int(now()))
   shorten_leases_of_the_disconnected()
 end

@@ -15,6 +15,18 @@ local function overdue(deadlines, lease)
   return members, #members == ENDINGS
 end
 
+-- Takes the overdue tasks out of a set of deadlines, and passes each to `judge`, which returns whether it has ended it.
+-- Returns {how many it ended, 1 if more are left}.
+local function sweep_tasks(deadlines, lease, judge)
+  local ids, more = overdue(deadlines, lease)
+  local ended = 0
+  for _, id in ipairs(ids) do
+    call('ZREM', P .. deadlines, id)
+    ended = ended + (with_task(id, judge) and 1 or 0)
+  end
+  return {ended, more and 1 or 0}
+end
+
 -- Cleans up after a process, a bounded part at a time, and passes each of its tasks to `rescue`.
 -- Returns how many tasks that were, and whether more is left.
 local function remove_member(member, rescue)
