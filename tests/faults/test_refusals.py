@@ -9,6 +9,7 @@ from tests.support.api import Api
 from tests.support.certificates import Certificate
 from tests.support.processes import free_port, need, until
 from tests.support.redis import RedisServer
+from tokentee_core.store.connection.topology import FAULTS, Topology, ask
 
 PROTECTED = b"-DENIED Redis is running in protected mode because protected mode is enabled and no password is set\r\n"
 
@@ -71,12 +72,31 @@ async def test_an_untrusted_certificate_is_explained(start, tmp_path):
     await assert_says_once(stack, url, "its certificate is not trusted", lambda: redis.output.count("Error accepting"))
 
 
-async def test_a_cluster_whose_certificate_names_the_host_while_its_nodes_give_addresses(start, tmp_path):
-    stack, certificate, port = await start(gateways=0, workers=0), Certificate(tmp_path, "DNS:localhost"), free_port()
+async def cluster_that_gives_addresses(stack):
+    """Its certificate names only the host that is in the URL, which is returned."""
+    certificate, port = Certificate(stack.folder, "DNS:localhost"), free_port()
     options = ["--tls-port", port, *certificate.redis_options, "--cluster-enabled", "yes", "--tls-cluster", "yes"]
     options += ["--cluster-announce-ip", "127.0.0.1"]
-    redis = await stack.own(RedisServer(tmp_path, *options, program=need("redis-server"))).listening()
+    redis = await stack.own(RedisServer(stack.folder, *options, program=need("redis-server"))).listening()
     redis.client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
-    stack.settings["redis_url"] = f"rediss://localhost:{port}?ssl_ca_certs={certificate.path}"
+    return f"rediss://localhost:{port}?ssl_ca_certs={certificate.path}"
+
+
+async def test_links_that_fail_on_a_certificate_together_all_try_the_host_name_next(start):
+    topology = Topology(await cluster_that_gives_addresses(await start(gateways=0, workers=0)))
+    await topology.detect()
+    address = await topology.locate(0)
+
+    async def ping():
+        async with topology.connect(address) as connection:
+            return await ask(connection, "PING")
+
+    assert all(isinstance(fault, FAULTS) for fault in await asyncio.gather(ping(), ping(), return_exceptions=True))
+    assert await asyncio.gather(ping(), ping()) == [b"PONG"] * 2
+
+
+async def test_a_cluster_whose_certificate_names_the_host_while_its_nodes_give_addresses(start):
+    stack = await start(gateways=0, workers=0)
+    stack.settings["redis_url"] = await cluster_that_gives_addresses(stack)
     await asyncio.gather(stack.add_gateway(), stack.add_worker())
     assert (await stack.api.finished(await stack.api.submit(stack.upstream.says("verified"))))["text"] == "verified"

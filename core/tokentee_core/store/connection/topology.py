@@ -106,7 +106,10 @@ class Topology:
         except RedisConnectionError as error:
             # Azure's nodes give their addresses, while their certificate has only the name that is in the URL.
             if self.is_cluster and isinstance(error.__cause__ or error.__context__, ssl.SSLCertVerificationError):
-                self._certified_as_named ^= {address}
+                if isinstance(connection, _NamedSslConnection):
+                    self._certified_as_named.discard(address)
+                else:
+                    self._certified_as_named.add(address)
             raise
         finally:
             await connection.disconnect(nowait=True)
