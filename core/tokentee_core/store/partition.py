@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 from redis.crc import key_slot
 
+from tokentee_core.blobs import in_parts
 from tokentee_core.errors import Unavailable
 from tokentee_core.store.codec import submitting
 from tokentee_core.store.codec.notices import Notice
@@ -134,14 +135,15 @@ class Partition:
             self._on_refused(refusal.message)
             raise
 
-    async def run_with_job(self, tenant: str, task_id: str, job: bytes, call: ScriptCall[T]) -> T:
-        """Stores the job first, which a full Redis refuses."""
-        is_small, as_list = len(job) <= SMALL_BYTES, len(job) > LONGEST_STRING_JOB
-        for start in () if is_small else range(0, len(job), BULK_BYTES):
-            part = job[start : start + BULK_BYTES]
+    async def run_with_job(self, tenant: str, task_id: str, job: list[bytes], call: ScriptCall[T]) -> T:
+        """Stores the job's pieces first, which a full Redis refuses."""
+        if (size := sum(map(len, job))) <= SMALL_BYTES:
+            store_job = "SET", self._job_key(task_id), b"".join(job), "NX", "EX", UNSUBMITTED_JOB_STAYS
+            return await self.run_in_turn(tenant, call, store_job)
+        for number, part in enumerate(in_parts(job, BULK_BYTES)):
+            start, as_list = number * BULK_BYTES, size > LONGEST_STRING_JOB
             await self.run_bulk(submitting.append_job(task_id, start, part, UNSUBMITTED_JOB_STAYS, as_list))
-        store_job = ("SET", self._job_key(task_id), job, "NX", "EX", UNSUBMITTED_JOB_STAYS) if is_small else ()
-        return await self.run_in_turn(tenant, call, store_job)
+        return await self.run_in_turn(tenant, call)
 
     async def get_job(self, task_id: str, size: int) -> bytes:
         """It is shorter than `size` if the task has ended meanwhile."""

@@ -7,6 +7,7 @@ from msgspec import Raw, Struct, field
 
 from tokentee.events import Done, Error, Status, Usage
 from tokentee_core.announcement import Announcement
+from tokentee_core.blobs import Blobs
 from tokentee_core.passthrough import Call, ReplyHead
 
 
@@ -23,6 +24,8 @@ class About(Struct, array_like=True):
 class Submission(Struct, kw_only=True):
     tenant: str
     request: dict[str, Any]
+    blobs: Blobs = field(default_factory=Blobs)
+    """What has been taken out of `request`."""
     upstream: str = "default"
     msg_id: str | None = None
     step: int = 0

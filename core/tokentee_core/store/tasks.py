@@ -6,6 +6,7 @@ from functools import partial
 import msgspec
 
 from tokentee.errors import ApiError
+from tokentee_core.blobs import in_parts
 from tokentee_core.concurrency import yield_after_bulk
 from tokentee_core.errors import task_not_found
 from tokentee_core.store.codec import reading, submitting
@@ -17,6 +18,7 @@ from tokentee_core.store.topics import new_task_id, topic_of
 
 BUBBLE_STAYS_STOPPED = 600
 LISTED_AT_ONCE = 500
+DIGESTED_AT_ONCE = 1 << 20
 
 
 def _refusal(outcome: SubmitOutcome) -> ApiError | None:
@@ -55,9 +57,11 @@ async def _digest(new: Submission) -> str:
     call = [new.call.path, new.call.caller] if new.call else ["published"] * new.publish
     canonical = msgspec.json.encode([new.upstream, new.params, new.request, *call], order="sorted")
     await yield_after_bulk(len(canonical))
-    digest = hashlib.sha256(canonical).hexdigest()[:32]
-    await yield_after_bulk(len(canonical))
-    return digest
+    digest = hashlib.sha256()
+    for part in in_parts(new.blobs.put_back(canonical), DIGESTED_AT_ONCE):
+        digest.update(part)
+        await yield_after_bulk(len(part))
+    return digest.hexdigest()[:32]
 
 
 async def submit(store: Store, new: Submission) -> Receipt:
@@ -70,8 +74,9 @@ async def submit(store: Store, new: Submission) -> Receipt:
     about = About(new.msg_id or task_id, new.step, new.channel, new.upstream, new.user)
     digest = await _digest(new) if new.msg_id else None
     job = submitting.encode_job(new, about)
-    await yield_after_bulk(len(job))
-    partition, placement = store.partition_of(task_id), Placement(task_id, about, topics, digest, len(job))
+    await yield_after_bulk(max(map(len, job)))
+    job_size = sum(map(len, job))
+    partition, placement = store.partition_of(task_id), Placement(task_id, about, topics, digest, job_size)
     call = submitting.submit(new, placement, store.settings, store.bytes_per_tenant)
     receipt = await partition.durably(partial(partition.run_with_job, new.tenant, task_id, job, call))
     if refusal := _refusal(receipt.outcome):

@@ -54,7 +54,7 @@ async def create(context: Context) -> ASGIApp:
     if not context.access.may("publish"):
         context.access.require_scope("submit")
     wants_stream = any(media_type in context.request.headers.get("accept", "") for media_type in EVENT_STREAMS)
-    new = await context.body(NewTask)
+    new = await context.body_to_submit(NewTask)
     receipt = await submit(context, new, will_read=wants_stream, can_resume=format.resumable)
     headers = {"x-task-id": receipt.task_id}
     if wants_stream:

@@ -10,6 +10,7 @@ import msgspec
 from starlette.requests import ClientDisconnect, Request
 
 from tokentee.errors import ApiError
+from tokentee_core.blobs import Blobs
 from tokentee_core.budget import FREE_BYTES, Loan
 from tokentee_core.concurrency import yield_after_bulk
 from tokentee_core.config.settings import Settings
@@ -32,9 +33,9 @@ _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 
 
-async def read_json(request: Request, settings: Settings, type_: type[T], memory: Loan) -> T:
-    """The body and its values are charged to `memory`."""
-    data = await _read(request, settings, memory)
+async def read_json(request: Request, settings: Settings, type_: type[T], memory: Loan, blobs: Blobs | None) -> T:
+    """The body and its values are charged to `memory`. What goes to `blobs` is missing from the values."""
+    data = await _read(request, settings, memory, blobs)
     if data.startswith(codecs.BOM_UTF8):
         del data[: len(codecs.BOM_UTF8)]
     await memory.take(await check_shape(data) * BYTES_PER_VALUE)
@@ -49,17 +50,17 @@ async def read_json(request: Request, settings: Settings, type_: type[T], memory
     return value
 
 
-async def _read(request: Request, settings: Settings, memory: Loan) -> bytearray:
+async def _read(request: Request, settings: Settings, memory: Loan, blobs: Blobs | None) -> bytearray:
     limit, expected = settings.max_body_bytes, int(request.headers.get("content-length", 0))
     if expected > limit:
         raise _too_large(limit)
     await memory.take(expected)
-    data = bytearray()
+    data, size = bytearray(), 0
     try:
         async with asyncio.timeout(settings.body_timeout):
             async for piece in request.stream():
-                data += piece
-                if (size := len(data)) > limit:
+                data += blobs.take_out(piece) if blobs and size else piece
+                if (size := size + len(piece)) > limit:
                     raise _too_large(limit)
                 if size > max(memory.size, FREE_BYTES):  # It comes in chunks, with no length given.
                     await memory.take(size)

@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Send
 
 from tokentee.events import Error
 from tokentee.message import Task
+from tokentee_core.blobs import Blobs
 from tokentee_core.budget import Loan
 from tokentee_core.errors import invalid, task_not_found
 from tokentee_core.store.topics import TASK_ID
@@ -38,6 +39,7 @@ class Context:
     __slots__ = (
         "_authenticator",
         "access",
+        "blobs",
         "hub",
         "reply_memory",
         "request",
@@ -53,7 +55,7 @@ class Context:
     """These three are set for every route under /v1."""
 
     def __init__(self, request: Request, services: Services) -> None:
-        self.request = request
+        self.request, self.blobs = request, Blobs()
         self.hub, self._authenticator, self.upstreams = services
         self.store, self.settings = self.hub.store, self.hub.settings
 
@@ -100,7 +102,11 @@ class Context:
         return task
 
     async def body(self, type_: type[T]) -> T:
-        return await read_json(self.request, self.settings, type_, self.request_memory)
+        return await read_json(self.request, self.settings, type_, self.request_memory, None)
+
+    async def body_to_submit(self, type_: type[T]) -> T:
+        """For a route that does not look into long strings. Their base64 waits in `blobs`, where `submit` finds it."""
+        return await read_json(self.request, self.settings, type_, self.request_memory, self.blobs)
 
 
 def checked_name(field: str, value: str) -> str:

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from tokentee.errors import ApiError
 from tokentee_core.announcement import UNANNOUNCED, Announcement
+from tokentee_core.blobs import Blobs
 from tokentee_core.config.overrides import override, override_params
 from tokentee_core.config.upstream import SEGMENT, Upstream
 from tokentee_core.entries import to_json
@@ -100,6 +101,7 @@ async def submit(
     submission = Submission(
         tenant=context.access.tenant,
         request=request,
+        blobs=context.blobs,
         upstream=new.upstream,
         msg_id=new.msg_id,
         step=new.step,
@@ -114,6 +116,7 @@ async def submit(
         publish=new.publish,
         start_within=new.start_within,
     )
+    context.blobs = Blobs()  # A stream keeps its context for as long as it lasts.
     receipt = await tasks.submit(context.store, submission)
     if receipt.is_new:
         metrics.SUBMITS.labels(context.access.tenant, new.upstream).inc()

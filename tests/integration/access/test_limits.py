@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import json
+import random
 import resource
 import sys
 
@@ -184,3 +185,17 @@ async def test_one_tenants_backlog_does_not_starve_another(tight):
 
     (await other.call()).finish()
     await tight.api.call("POST", "/v1/channels/backlog/messages/m/cancel")
+
+
+async def test_large_images_reach_the_model_unchanged_and_a_repeat_is_recognised(tight):
+    case, chance = tight.upstream.says("seen"), random.Random(1)
+    images = [{"url": "data:image/png;base64," + base64.b64encode(chance.randbytes(2 * MIB)).decode()} for _ in "ab"]
+    request = case.request | {"images": images}
+    task = await tight.api.submit(request, msgId="images")
+    assert (await tight.api.finished(task))["text"] == "seen"
+    assert case.calls[0].json["images"] == images
+    assert (await tight.api.submit(dict(reversed(request.items())), msgId="images"))["taskId"] == task["taskId"]
+    images[1]["url"] = images[1]["url"][:MIB] + "=" + images[1]["url"][MIB + 1 :]
+    assert (await tight.api.call("POST", "/v1/tasks", {"request": request, "msgId": "images"}))[0] == 409
+    status, reply = await tight.api.call("POST", "/v1/tasks", {"request": {}, "metadata": images[0]})
+    assert (status, reply["error"]["code"]) == (413, "metadata_too_large")

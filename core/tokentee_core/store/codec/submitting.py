@@ -24,9 +24,11 @@ LOOK_UP_STAYS = 60
 decode_job = msgspec.json.Decoder(Job).decode
 
 
-def encode_job(new: Submission, about: About) -> bytes:
+def encode_job(new: Submission, about: About) -> list[bytes]:
+    """Returns it in pieces."""
     request: Any = new.request  # Making it a Raw first would copy megabytes once more.
-    return msgspec.json.encode(Job(new.tenant, about, new.metadata, new.params, new.traceparent, request, new.call))
+    job = Job(new.tenant, about, new.metadata, new.params, new.traceparent, request, new.call)
+    return new.blobs.put_back(msgspec.json.encode(job))
 
 
 def append_job(task_id: str, start: int, part: bytes, stays: float, as_list: bool) -> ScriptCall[None]:

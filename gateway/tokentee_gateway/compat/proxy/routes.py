@@ -55,7 +55,7 @@ def refusal_of_unknown(method: str, path: str) -> ApiError | None:
 
 async def bare(path: str, context: Context) -> ASGIApp:
     context.access.require_scope("submit")
-    request = await context.body(dict[str, Any])
+    request = await context.body_to_submit(dict[str, Any])
     name = await choose_upstream(context, request, lambda announced: bool(find_route(announced, "POST", path)))
     announced = await _announced(context, name)
     return await _pass(context, name, announced, *require_route(name, announced, "POST", path), request)
@@ -83,7 +83,7 @@ async def proxy(context: Context) -> ASGIApp:
     if route.role == "join":
         return await _join(context, name, checked_name("id", values["id"]))
     context.access.require_scope("submit")
-    request = await context.body(dict[str, Any]) if method == "POST" else {}
+    request = await context.body_to_submit(dict[str, Any]) if method == "POST" else {}
     return await _pass(context, name, announced, route, values, request)
 
 
