@@ -15,7 +15,8 @@ from tests.support.processes import ROOT, Process, free_port
 from tests.support.stack import Stack
 
 SYSTEMS = {"tokentee": Publisher, "sse-starlette": Relay}
-LADDER = [10, 25, 50, 75, 100, 150, 200, 300, 400, 500, 650, 800, 1000, 1300, 1600, 2000, 2500]
+LADDER = [10, 25, 32, 40, 50, 64, 80, 100, 125, 160, 200, 250, 320, 400, 500, 640, 800, 1000, 1250, 1600, 2000]
+"""From 25 on, each rung is about a quarter above the last, so that both systems are rounded alike."""
 LONGEST_P99 = 100
 FRAMEWORKS = ["langgraph", "pydantic-ai", "openai-agents"]
 NAMES = ["capacity", "stop"]

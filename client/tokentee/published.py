@@ -149,7 +149,7 @@ class Progress(Struct, omit_defaults=True):
     """Why the gateway has failed the task, if it has."""
 
 
-class BatchReply(Struct, omit_defaults=True):
+class BatchReply(Struct, omit_defaults=True, gc=False):
     """Like Progress, for one batch among several. A refusal has `refused`, with the status that it would have alone."""
 
     status: str | None = None

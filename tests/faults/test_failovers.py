@@ -5,10 +5,12 @@ import signal
 
 import pytest
 
+from tests.support.api import types_of
 from tests.support.cluster import Cluster, command
 from tests.support.processes import until
 from tests.support.redis import fail_over, start_replica, start_sentinel
 from tests.support.samples import sse
+from tokentee import AsyncClient
 
 AGENT = {"upstream_kind": "sse", "worker_concurrency": 20}
 
@@ -83,3 +85,26 @@ async def test_losing_the_replica_stops_neither_tokens_nor_submits(start, tmp_pa
     assert not submit.done()
     assert (await stack.api.finished(await submit))["text"] == "alone"
     assert "A replica of Redis does not answer" in stack.gateways[0].output
+
+
+async def test_tokens_do_not_wait_behind_an_ending_that_waits_for_the_replica(start, tmp_path):
+    """Two answers share a channel's stream and a publisher. The replica is given up on only after these tokens."""
+    stack = await start(gateways=0, workers=0)
+    replica = stack.own(await start_replica(tmp_path, stack.redis))
+    gateway = await stack.add_gateway()
+    async with AsyncClient(stack.api.url) as client, client.publish(channel="both") as other:
+        async with client.publish(channel="both") as ending:
+            channel = await stack.api.open("/v1/channels/both/events")
+            own = await stack.api.open({"taskId": ending.task_id})
+            replica.signal(signal.SIGSTOP)
+            await ending.text("last")
+            await ending.send({"type": "done"})
+            await own.until_text("last")
+            for piece in ("one", "two"):
+                await other.text(piece)
+                await channel.until(lambda event, piece=piece: event.get("text") == piece)
+            assert ending.status == "running"
+            assert "does not answer" not in gateway.output
+        await own.until("done")
+        assert "does not answer" in gateway.output
+    assert types_of(channel.events).count("done") == 1

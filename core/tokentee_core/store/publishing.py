@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from tokentee_core.errors import Unavailable
 from tokentee_core.store.codec import publishing
 from tokentee_core.store.codec.publishing import WRITES_AT_ONCE, BatchPart, Outcome, PublishedState
@@ -24,7 +26,7 @@ class Reach(NamedTuple):
         return topic_of(self.tenant, self.channel) if self.channel else ""
 
 
-class PublishedBatch(NamedTuple):
+class PublishedBatch(Struct):
     task_id: str
     parts: list[BatchPart]
 
@@ -74,7 +76,8 @@ async def _run(
     try:
         is_bulky = sum(part.size for part in parts) > SMALL_BYTES
         run = partial(partition.run_bulk, call) if is_bulky else partial(partition.run_in_turn, reach.tenant, call)
-        return await partition.durably(run, if_=lambda states: any(state.status != "running" for state in states))
+        # A publisher forgets what it has kept once its ending is stored. Whoever else ends a task sees to that.
+        return await (partition.durably(run) if any(part.ends_task for part in parts) else run())
     except Unavailable as error:
         return [error] * len(parts)
 

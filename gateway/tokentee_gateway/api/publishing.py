@@ -58,7 +58,7 @@ async def publish_several(context: Context) -> ASGIApp:
 def _reply(state: PublishedState | ApiError) -> BatchReply:
     if isinstance(state, ApiError):
         return BatchReply(refused=Error(state.code, state.message, state.status))
-    if refusal := _refusal(state):
+    if state.outcome is not Outcome.OK and (refusal := _refusal(state)):
         return BatchReply(batch=state.batch, refused=Error(refusal.code, refusal.message, refusal.status))
     return BatchReply(state.status, state.batch, state.error)
 
@@ -102,7 +102,11 @@ async def _publish(context: Context, batches: list[NewBatch]) -> list[PublishedS
     checked: list[PublishedBatch | ApiError] = []
     for count, batch in enumerate(batches, 1):
         try:
-            checked.append(await _checked(context, batch))
+            events = _checked_events(context, batch)
+            if Snapshot in map(type, events):
+                events = await _with_whole_snapshots(context, batch.task_id, events)
+            parts = parts_of_batch(batch.task_id, batch.publisher, batch.batch, events)
+            checked.append(PublishedBatch(batch.task_id, parts))
         except ApiError as error:
             checked.append(error)
         if not count % BATCHES_PER_TURN:
@@ -117,7 +121,7 @@ def _reach(context: Context) -> Reach:
     return Reach(context.access.tenant, context.access.channel)
 
 
-async def _checked(context: Context, batch: NewBatch) -> PublishedBatch:
+def _checked_events(context: Context, batch: NewBatch) -> list[Published]:
     if not TASK_ID.fullmatch(batch.task_id):
         raise task_not_found()
     context.access.require_unless_for_channel(batch.task_id)
@@ -129,11 +133,13 @@ async def _checked(context: Context, batch: NewBatch) -> PublishedBatch:
             events.append(checked_event(given))
         except ValueError as error:
             raise ApiError(422, "invalid_event", f"events[{position}]: {error}. Nothing was stored.") from None
-    if any(type(event) is Snapshot for event in events):
-        await context.access.require_task("publish", batch.task_id)
-        task = await context.read_task(batch.task_id)
-        events = [_whole(event, task.step, task.metadata) if type(event) is Snapshot else event for event in events]
-    return PublishedBatch(batch.task_id, parts_of_batch(batch.task_id, batch.publisher, batch.batch, events))
+    return events
+
+
+async def _with_whole_snapshots(context: Context, task_id: str, events: list[Published]) -> list[Published]:
+    await context.access.require_task("publish", task_id)
+    task = await context.read_task(task_id)
+    return [_whole(event, task.step, task.metadata) if type(event) is Snapshot else event for event in events]
 
 
 def _whole(given: Snapshot, step: int, metadata: Any) -> Snapshot:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tokentee_core.entries import DONE
 from tokentee_core.store.records import Entry
 from tokentee_core.store.topics import is_task
 from tokentee_gateway.fanout.group import Defer, GroupedViewer, ViewerGroup
@@ -23,7 +24,7 @@ class Backlog:
 
 
 class Feed:
-    __slots__ = ("_defer", "backlogs", "groups", "holds", "is_task", "topic", "undelivered", "viewers")
+    __slots__ = ("_defer", "_held", "backlogs", "groups", "holds", "is_task", "topic", "undelivered", "viewers")
 
     def __init__(self, topic: str, defer: Defer) -> None:
         self.topic = topic
@@ -31,21 +32,35 @@ class Feed:
         self.viewers = 0
         self.undelivered: list[Entry] = []
         self.holds = 0
-        """How many `done` events among those are waiting for Redis's replicas."""
+        """How many `done` events are waiting for Redis's replicas."""
+        self._held: list[Entry] = []
         self.groups: list[ViewerGroup] = []
         self.backlogs: dict[Backlog, None] = {}
         self._defer = defer
 
     def deliver(self) -> None:
-        if self.holds:
-            return
         entries, self.undelivered = self.undelivered, []
+        if self.holds and not (entries := self._hold_last_endings(self._held + entries)):
+            return
         if self.backlogs:
             self._add_to_backlogs(entries)
         for group in self.groups:
             group.deliver(entries)
         if len(self.groups) > 1:
             self._merge_groups()
+
+    def _hold_last_endings(self, entries: list[Entry]) -> list[Entry]:
+        """Returns the rest. Ids must rise, so a `done` is let go when another task's token comes behind it."""
+        cut = len(entries)
+        while cut > max(0, len(entries) - self.holds) and entries[cut - 1][2] == DONE:
+            cut -= 1
+        self._held = entries[cut:]
+        return entries[:cut]
+
+    def release(self) -> None:
+        """The replicas have the oldest `done` that was waiting."""
+        self.holds -= 1
+        self.undelivered[:0], self._held = self._held, []
 
     def _add_to_backlogs(self, entries: list[Entry]) -> None:
         size = sum(len(entry[3]) + 64 for entry in entries)
@@ -77,7 +92,7 @@ class Feed:
 
     def resync(self) -> None:
         """Notices may have been lost, so every viewer catches up from Redis."""
-        self.undelivered = []
+        self.undelivered, self._held = [], []
         for backlog in list(self.backlogs):
             self._give_up(backlog)
         groups, self.groups = self.groups, []

@@ -171,7 +171,7 @@ class Hub:
     async def _release_once_replicated(self, partition: Partition, feed: Feed) -> None:
         """A viewer leaves at `done`, so it would never learn that a failover has taken that back."""
         is_replicated = await partition.replication.confirm()
-        feed.holds -= 1
+        feed.release()
         if not is_replicated:
             feed.resync()
         self._due_feeds.append(feed)

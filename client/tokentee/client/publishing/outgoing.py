@@ -3,7 +3,6 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
 
 import msgspec
 
@@ -18,9 +17,12 @@ KEPT = 1 << 20
 BATCH_BYTES, BATCH_EVENTS = 1 << 16, 1000
 _OVERHEAD = 128
 """What keeping a batch takes besides its bytes."""
+_encode = msgspec.json.Encoder().encode
 
 
-class Batch(NamedTuple):
+class Batch(msgspec.Struct, gc=False):
+    """Thousands are kept, and would make the garbage collector pause the app if it counted them."""
+
     number: int
     events: bytes
     """They are separated by commas."""
@@ -60,7 +62,7 @@ class Outgoing:
     def add_text(self, type_: bytes, text: str) -> None:
         if not text:
             return
-        piece = msgspec.json.encode(text)
+        piece = _encode(text)
         if type_ == self._open_type and len(last := self._pending[-1]) < BATCH_BYTES:
             assert isinstance(last, bytearray)
             last[-2:] = piece[1:] + b"}"

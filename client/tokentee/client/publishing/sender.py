@@ -93,7 +93,9 @@ class Sender:
             self._is_sending = False
 
     def _take_due(self) -> dict[Outgoing, Batch]:
+        """Other answers' tokens must not wait for a large batch, or an ending, which waits for Redis's replicas."""
         batches: dict[Outgoing, Batch] = {}
+        endings: dict[Outgoing, Batch] = {}
         size = count = 0
         for outgoing in list(self._due):
             if outgoing.is_over.is_set():
@@ -101,18 +103,24 @@ class Sender:
                 self._heads.pop(outgoing, None)
                 continue
             batch = outgoing.next_batch()
-            if size > REQUEST_BYTES or count + batch.event_count > MOST_EVENTS or len(batches) == MOST_BATCHES:
+            taken = len(batches) + len(endings)
+            if size > REQUEST_BYTES or count + batch.event_count > MOST_EVENTS or taken == MOST_BATCHES:
                 break
             del self._due[outgoing]
             outgoing.is_in_flight = True
-            if len(batch.events) >= BATCH_BYTES:  # Other answers' tokens must not wait for it.
+            if len(batch.events) >= BATCH_BYTES:
                 self._start(self._send({outgoing: batch}))
             else:
-                batches[outgoing], size, count = batch, size + len(batch.events), count + batch.event_count
+                (endings if outgoing.has_ending else batches)[outgoing] = batch
+                size, count = size + len(batch.events), count + batch.event_count
+        if endings:
+            self._start(self._send(endings))
         return batches
 
     async def _send(self, batches: dict[Outgoing, Batch]) -> None:
-        items = [b'%b%d,"events":[%b]}' % (self._heads[each], *batch[:2]) for each, batch in batches.items()]
+        items = [
+            b'%b%d,"events":[%b]}' % (self._heads[each], batch.number, batch.events) for each, batch in batches.items()
+        ]
         body = b"[%b]" % b",".join(items)
         try:
             replies = await self._http.call_once(
@@ -136,7 +144,7 @@ class Sender:
             return self._retry([outgoing], error) if is_passing(error) else self._refused(outgoing, error)
         outgoing.failing_since = None
         outgoing.hear(reply.status or "running", reply.error)
-        if not outgoing.is_over.is_set():
+        if outgoing.status == "running":
             outgoing.confirm(reply.batch or 0)
         outgoing.answered.set()
         return self._release(outgoing)

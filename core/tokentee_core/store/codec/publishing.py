@@ -1,11 +1,13 @@
 """The scripts with which a gateway stores a publisher's batches, and the writes that a batch becomes."""
 
+import struct
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from tokentee.events import Delta, Error, Reasoning, Snapshot, ToolCallPiece
 from tokentee.published import Ending, Published, UsageSoFar
@@ -28,6 +30,7 @@ from tokentee_core.store.codec.writes import (
 WRITES_AT_ONCE = 400
 """In one script. A part itself counts as one, and an ending as DONE_AS_WRITES."""
 _ENDING = b"Z"
+_pack_numbers = struct.Struct("<7d").pack
 
 
 class Outcome(Enum):
@@ -44,24 +47,29 @@ class Outcome(Enum):
     SKIPS_CALL = b"skips_call"
 
 
-class PublishedState(NamedTuple):
+class PublishedState(Struct):
     outcome: Outcome
     status: str
     batch: int
     error: Error | None
 
 
-class BatchPart(NamedTuple):
+class BatchPart(Struct):
     """As much of a batch as one script takes."""
 
     arguments: list[Argument]
     weight: int
     """In writes."""
     size: int
+    ends_task: bool = False
 
 
 def parts_of_batch(task_id: str, publisher: str, number: int, events: Sequence[Published]) -> list[BatchPart]:
     """The same events always give the same parts, so any gateway can go on with a batch that another has begun."""
+    if len(events) == 1 and type(only := events[0]) is Delta and len(only.text) < LONGEST_WRITE:
+        head, body = pack(only)  # Nearly every batch is like this, and needs none of the steps below.
+        numbers = _pack_numbers(1, number, 0, 0, 0, 0, 0)
+        return [BatchPart([task_id, publisher, numbers, head, body, b""], 2, len(head) + len(body))]
     groups: list[list[Write]] = [[]]
     sizes, checksum = [0], 0
     for write in _merged(write for event in events for write in _writes_of(event)):
@@ -75,12 +83,12 @@ def parts_of_batch(task_id: str, publisher: str, number: int, events: Sequence[P
     calls, parts = _calls_before_and_after(events), []
     for index, writes in enumerate(groups):
         following = (index + 1) % len(groups)
-        numbers = b"[%d,%d,%d,%d,%d,%d,%d]" % (len(writes), number, index, following, checksum, *calls)
+        numbers = _pack_numbers(len(writes), number, index, following, checksum, *calls)
         arguments: list[Argument] = [task_id, publisher, numbers]
         for head, body, joins in writes:
             arguments += (head, body, b"1" if joins else b"")
         ends = bool(writes) and writes[-1][0] == _ENDING
-        parts.append(BatchPart(arguments, 1 + len(writes) + ends * DONE_AS_WRITES, sizes[index]))
+        parts.append(BatchPart(arguments, 1 + len(writes) + ends * DONE_AS_WRITES, sizes[index], ends))
     return parts
 
 
@@ -146,6 +154,8 @@ def listen(tenant: str, channel: str, task_id: str, gateway: str) -> ScriptCall[
     return ScriptCall("listen", (tenant, channel, task_id, gateway), _state)
 
 
-def _state(row: list[Any]) -> PublishedState:
+def _state(row: list[Any] | int) -> PublishedState:
+    if isinstance(row, int):
+        return PublishedState(Outcome.OK, "running", row, None)
     outcome, status, batch, error = row
     return PublishedState(Outcome(outcome), status.decode(), batch, error and msgspec.json.decode(error, type=Error))

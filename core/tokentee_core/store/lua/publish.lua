@@ -3,13 +3,17 @@
 --
 -- Input:   tenant, the channel that the tasks must be in or "", max_answer_bytes, the tenant's and a channel's most
 --          bytes, then for each part: taskId, publisher, its numbers, and for each write: head, body, "1" if it joins
---          The numbers are JSON: writes, batch, this part, the next part or 0, checksum, tool calls needed and after.
--- Result:  {outcome, status, the last batch stored, our error}... Outcome in codec/publishing.py lists the outcomes.
+--          The numbers are packed: writes, batch, this part, the next part or 0, checksum, tool calls needed and after.
+-- Result:  for each part, the last batch stored if all is well and the task is running, or else
+--          {outcome, status, the last batch stored, our error}. Outcome in codec/publishing.py lists the outcomes.
 --
 -- The head "Z" ends the task. Its body has the fields of `done` that Redis does not have, each as JSON.
 local tenant, channel, most_bytes = ARGV[1], ARGV[2], tonumber(ARGV[3])
 local LONGEST_RECORD, REPORT_EVERY, CHARGE_EVERY = 65536, 4096, 262144
+-- Packed numbers are quicker to write and to read than JSON.
+local NUMBERS, PROGRESS = '<ddddddd', '<ddddddds'
 run_even_if_full()
+local heard = int(now())
 
 local function crosses(step, before, after)
   return math.floor(before / step) ~= math.floor(after / step)
@@ -63,8 +67,8 @@ local function publish(id, publisher, first, last, batch, part, next_part, check
   end
   -- An empty batch may use up its number or leave it to the next, so `reached` can be ahead of `stored`. Under a name
   -- it leaves it, or else a failover that lost the next batch would leave no gap to be seen.
-  local stored, reached, its_part, its_checksum, calls, size, open, open_size =
-    unpack(state and cjson.decode(state) or {0, 0, 0, 0, 0, 0, '', 0})
+  local stored, reached, its_part, its_checksum, calls, size, open_size, open =
+    struct.unpack(PROGRESS, state or struct.pack(PROGRESS, 0, 0, 0, 0, 0, 0, 0, ''))
   local is_new = first <= last and batch > stored and part >= its_part
   refusal = batch > (publisher == '' and reached or stored) + 1 and 'gap'
     or first <= last and batch > stored and its_part > 0 and checksum ~= its_checksum and 'changed'
@@ -87,24 +91,24 @@ local function publish(id, publisher, first, last, batch, part, next_part, check
     end
     stored, calls = next_part == 0 and batch or stored, math.max(calls, calls_after)
     its_part, its_checksum = next_part, checksum
-    call('HSET', key, 'batch', int(stored))
     open, open_size = store_writes(id, first, last, open, open_size)
     if not open then
+      call('HSET', key, 'batch', int(stored))
       return state_of(key, 'ok')
     elseif crosses(REPORT_EVERY, before, size) then
       settle_report({id = id, key = key})
     end
   end
-  state = cjson.encode({stored, math.max(reached, batch), its_part, its_checksum, calls, size, open, open_size})
-  call('HSET', key, 'progress', state, 'heard', int(now()))
-  return {'ok', 'running', stored, false}
+  state = struct.pack(PROGRESS, stored, math.max(reached, batch), its_part, its_checksum, calls, size, open_size, open)
+  call('HSET', key, 'progress', state, 'heard', heard, 'batch', int(stored))
+  return stored
 end
 
 local results, i = {}, 6
 while ARGV[i] do
-  local numbers = cjson.decode(ARGV[i + 2])
-  local last = i + 2 + 3 * numbers[1]
-  local ok, result = guard(ARGV[i], publish, ARGV[i], ARGV[i + 1], i + 3, last, unpack(numbers, 2))
+  local last = i + 2 + 3 * struct.unpack('<d', ARGV[i + 2])
+  local ok, result = guard(ARGV[i], publish, ARGV[i], ARGV[i + 1], i + 3, last,
+    select(2, struct.unpack(NUMBERS, ARGV[i + 2])))
   results[#results + 1] = ok and result or {'ok', 'failed', 0, failure('internal_error', BROKEN)}
   i = last + 1
 end

@@ -61,23 +61,26 @@ export class Sender {
     this.#isSending = false;
   }
 
+  /** Other answers' tokens must not wait for a large batch, nor for an ending, which waits for Redis's replicas. */
   #takeDue() {
-    const batches = [];
+    const batches = [], endings = [];
     let size = 0, count = 0;
     for (const outgoing of this.#due) {
       const batch = outgoing.nextBatch();
-      if (size > REQUEST_SIZE || count + batch.count > MOST_EVENTS || batches.length === MOST_BATCHES) break;
+      const taken = batches.length + endings.length;
+      if (size > REQUEST_SIZE || count + batch.count > MOST_EVENTS || taken === MOST_BATCHES) break;
       this.#due.delete(outgoing);
       if (outgoing.isOver) continue;
       this.#inFlight.add(outgoing);
       const item = { outgoing, name: this.#names.get(outgoing), ...batch };
       if (batch.events.length >= BATCH_SIZE) {
-        this.#send([item]); // Other answers' tokens must not wait for it.
+        this.#send([item]);
         continue;
       }
-      batches.push(item);
+      (outgoing.hasEnding ? endings : batches).push(item);
       [size, count] = [size + batch.events.length, count + batch.count];
     }
+    if (endings.length) this.#send(endings);
     return batches;
   }
 
