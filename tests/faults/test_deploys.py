@@ -9,6 +9,7 @@ from openai import APIError, AsyncOpenAI
 from tests.faults.test_workers import finish_second_call, half_answered
 from tests.support.api import types_of
 from tests.support.processes import listens, until
+from tests.support.samples import sse
 from tokentee_core.config.settings import Settings
 
 
@@ -73,3 +74,26 @@ async def test_a_limit_or_a_second_signal_ends_a_gateways_streams(start, drain_t
     with pytest.raises(APIError, match="gateway ended this stream"):
         await anext(chunks)
     assert await gateway.exited() == 0
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(200)
+async def test_answers_of_two_minutes_finish_on_a_worker_that_was_told_to_stop(start):
+    stack = await start(toml='[upstreams.agent]\nkind = "sse"\nurl = "ORIGIN"\n')
+    words = [f"{number} " for number in range(120)]
+
+    async def acts(call):
+        for word in words:
+            call.write(sse({"type": "delta", "text": word}))
+            await asyncio.sleep(1)
+        call.write(sse({"type": "done"}))
+        call.end()
+
+    cases = {"default": stack.upstream.says(*words, gap=1), "agent": stack.upstream.case(acts)}
+    tasks = [await stack.api.submit(case, upstream=name) for name, case in cases.items()]
+    await asyncio.gather(*(case.call() for case in cases.values()), stack.add_worker())
+    stack.workers[0].signal(signal.SIGTERM)
+    for task, case in zip(tasks, cases.values(), strict=True):
+        ended = await stack.api.finished(task)
+        assert (ended["status"], ended["text"], len(case.calls)) == ("completed", "".join(words), 1)
+    assert await stack.workers[0].exited() == 0

@@ -151,6 +151,24 @@ async def test_a_private_redis_that_is_killed_is_started_again_with_its_data(ser
         assert (await (await api.open(await api.submit({}))).until("delta"))["text"]
 
 
+@pytest.mark.slow
+async def test_an_answer_is_finished_by_a_serve_that_was_killed_and_is_back_after_40_seconds(serve):
+    async with new_session() as session, Upstream() as upstream:
+        running, case = serve(TOKENTEE_UPSTREAM_URL=upstream.url), upstream.case()
+        api = Api(await welcomed(running), session)
+        stream = await api.open(task := await api.submit(case))
+        (await case.call()).text("first")
+        await stream.until("delta")
+        running.kill()
+        await asyncio.sleep(40)  # The length of the outage is what is tested.
+
+        api = Api(await welcomed(serve(TOKENTEE_UPSTREAM_URL=upstream.url)), session)
+        (call := await case.call(1)).text("second")
+        call.finish()
+        ended = await api.finished(task)
+        assert (ended["status"], ended["text"]) == ("completed", "second")
+
+
 async def test_the_private_redis_is_not_rewritten_while_tokens_flow(serve, sockets):
     async with new_session() as session, Upstream() as upstream:
         api = Api(await welcomed(serve(TOKENTEE_UPSTREAM_URL=upstream.url)), session)
