@@ -77,5 +77,5 @@ def _sample_request(upstream: Upstream) -> dict[str, Any]:
     provider = providers()[upstream.kind]
     if provider.takes_any_request:
         return {}
-    needs_model = provider.chat.has_placeholder("$model") and "model" not in upstream.defaults | upstream.overrides
+    needs_model = provider.chat.fields_with("$model") and "model" not in upstream.defaults | upstream.overrides
     return request_for(upstream.kind, Question("Hello", None, {"model": "MODEL"} if needs_model else {}, {}))

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Container
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
@@ -36,6 +36,10 @@ DATA_KEPT = 100
 """The view `data` has this many of the latest."""
 DATA_IN_PARTS = 1000
 """`parts` has this many of the first, and every file."""
+
+
+OnBusy = Literal["parallel", "queue", "interrupt", "reject"]
+"""What a submit does if its channel has another bubble's unfinished task."""
 
 
 class Task(Struct, rename="camel", kw_only=True):

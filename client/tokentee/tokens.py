@@ -10,6 +10,8 @@ import jwt
 import msgspec
 from msgspec import Struct
 
+from tokentee.usage import Limits
+
 Scope = Literal["read", "cancel", "submit", "publish"]
 
 FOR_EVER = 2**32 - 1
@@ -31,6 +33,8 @@ class Claims(Struct, rename="camel", omit_defaults=True, frozen=True, kw_only=Tr
     task_id: str | None = None
     upstreams: list[str] | None = None
     overrides: dict[str, Any] | None = None
+    system: str | None = None
+    limits: Limits | None = None
     nbf: float = 0
     jti: Any = None
     sub: Any = None
@@ -84,37 +88,17 @@ def expiry_after(ttl: float) -> int:
     return math.ceil(time.time() + ttl)
 
 
-def mint_until(
-    api_key: str,
-    tenant: str,
-    expires: int,
-    channel: str | None,
-    task_id: str | None,
-    scopes: Iterable[str],
-    upstreams: Iterable[str] | None,
-    overrides: Mapping[str, Any] | None,
-    sub: str | None,
-) -> str:
-    if isinstance(scopes, str) or isinstance(upstreams, str):
-        raise ValueError('scopes and upstreams are lists, such as ["read"]')
-    fields = {
-        "iss": tenant,
-        "exp": expires,
-        "scopes": list(scopes),
-        "channel": channel,
-        "taskId": task_id,
-        "upstreams": None if upstreams is None else list(upstreams),
-        "overrides": None if overrides is None else dict(overrides),
-        "sub": sub,
-        "jti": secrets.token_urlsafe(6),  # Limits count by token, so two with the same claims must differ.
-    }
+def mint_until(api_key: str, tenant: str, expires: int, given: Mapping[str, Any]) -> str:
+    """`given` has the other claims, as JSON names them."""
+    # Limits count by token, so two with the same claims must differ.
+    fields = {**given, "iss": tenant, "exp": expires, "jti": secrets.token_urlsafe(6)}
     try:
         claims = msgspec.convert(fields, Claims)
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from None
     token = sign(api_key, msgspec.structs.replace(claims, exp=expires))  # Some JWT libraries want a whole number.
     if len(token) > LONGEST_TOKEN:
-        raise ValueError(f"The token would pass {LONGEST_TOKEN} characters. Put long overrides in the upstream's own")
+        raise ValueError(f"The token would pass {LONGEST_TOKEN} characters. Put long texts in the upstream's table")
     return token
 
 
@@ -129,11 +113,25 @@ def mint_token(
     upstreams: Iterable[str] | None = None,
     overrides: Mapping[str, Any] | None = None,
     sub: str | None = None,
+    system: str | None = None,
+    limits: Limits | None = None,
 ) -> str:
     """Makes a token for one channel or one task, with no call to the gateway. Raises ValueError for bad claims.
 
     `scopes` are out of `read`, `cancel`, `submit` and `publish`. A submit may use only `upstreams`, or without them
-    only the one named `default`, and `overrides` are forced onto its request. `sub` names the end user. Whoever holds
-    the token can read its claims.
+    only the one named `default`, and `overrides` and the prompt `system` are forced onto its request. `sub` names the
+    end user, and `limits` replace the gateway's for that user. Whoever holds the token can read its claims.
     """
-    return mint_until(api_key, tenant, expiry_after(ttl), channel, task_id, scopes, upstreams, overrides, sub)
+    if isinstance(scopes, str) or isinstance(upstreams, str):
+        raise ValueError('scopes and upstreams are lists, such as ["read"]')
+    claims = {
+        "scopes": list(scopes),
+        "channel": channel,
+        "taskId": task_id,
+        "upstreams": None if upstreams is None else list(upstreams),
+        "overrides": None if overrides is None else dict(overrides),
+        "sub": sub,
+        "system": system,
+        "limits": msgspec.to_builtins(limits),
+    }
+    return mint_until(api_key, tenant, expiry_after(ttl), claims)

@@ -14,7 +14,7 @@ def message_roles(*roles: str) -> dict[str, Any]:
 
 
 class ChatTemplate(Struct, frozen=True):
-    """How to write a plain chat as one kind's request, for the console and `tokentee ask`.
+    """How to write a plain chat as one kind's request, for the console, `tokentee ask` and a system prompt.
 
     A string that starts with $ is a placeholder: $model, $system, $prompt, $messages, $caller, or $providerData.NAME
     for what the upstream last said under that name. A field of `request` with an unknown placeholder is left out.
@@ -24,8 +24,22 @@ class ChatTemplate(Struct, frozen=True):
     roles: dict[str, Any] = field(default_factory=lambda: message_roles("system", "user", "assistant"))
     """One of $messages, by its role. A kind that has no role `system` takes the system prompt as $system."""
 
-    def has_placeholder(self, placeholder: str) -> bool:
-        return f'"{placeholder}"'.encode() in msgspec.json.encode(self.request)
+    def fields_with(self, placeholder: str) -> dict[str, Any]:
+        quoted = f'"{placeholder}"'.encode()
+        return {name: value for name, value in self.request.items() if quoted in msgspec.json.encode(value)}
+
+    @property
+    def takes_system(self) -> bool:
+        return "system" in self.roles or bool(self.fields_with("$system"))
+
+
+def fill(template: Any, values: dict[str, Any]) -> Any:
+    """Raises KeyError for a placeholder that has no value."""
+    if isinstance(template, dict):
+        return {name: fill(item, values) for name, item in template.items()}
+    if isinstance(template, list):
+        return [fill(item, values) for item in template]
+    return values[template] if isinstance(template, str) and template.startswith("$") else template
 
 
 class Announcement(Struct):
@@ -50,6 +64,12 @@ class Announcement(Struct):
     routes: list[Route] = []
     dialects: dict[str, Dialect] = {}
     """For the `api` of each route."""
+    output_limit: int | None = None
+    """The most tokens in an answer, if its overrides say."""
+
+    def answers_asked_for(self, request: dict[str, Any]) -> int:
+        counts = (count for path in self.choice_fields for count in _values_at(request, path))
+        return max([1, *(count for count in counts if type(count) is int)])
 
     def asks_for_several_answers(self, request: dict[str, Any]) -> bool:
         return any(count not in (None, 1) for path in self.choice_fields for count in _values_at(request, path))

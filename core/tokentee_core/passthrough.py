@@ -45,6 +45,8 @@ class Dialect(Struct, frozen=True, omit_defaults=True):
 
     error: str = '{"error":{"message":$message,"type":$code,"code":$code}}'
     """The placeholders are $message, $code and $status."""
+    rate_limit_error: str = ""
+    """It takes the place of `error` for a 429, if the protocol has a word of its own for that."""
     error_event: str = "data: $error\n\n"
     heartbeat: str = ": ping\n"
     """A comment has no blank line after it, since OpenAI's Python SDK takes that for an event."""
@@ -61,7 +63,7 @@ class Call(Struct, array_like=True):
     headers: dict[str, str]
     streams: bool
     caller: str
-    """It is "key", or a digest of a token's overrides. Only those with a key or the same overrides get the reply."""
+    """It is "key", or a digest of what a token forces. Only those with a key or the same digest get the reply."""
 
     @property
     def by_token(self) -> bool:

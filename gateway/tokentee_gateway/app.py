@@ -18,7 +18,7 @@ from tokentee_core.config.loading import load_settings
 from tokentee_core.config.settings import Settings
 from tokentee_core.store.outbox import keep_expecting_webhooks
 from tokentee_gateway import metrics
-from tokentee_gateway.api import activity, channels, health, openapi, probe, publishing, tasks, tokens
+from tokentee_gateway.api import activity, channels, health, openapi, probe, publishing, search, tasks, tokens, users
 from tokentee_gateway.auth.authenticator import Authenticator
 from tokentee_gateway.auth.origins import OriginGuard, OriginPolicy
 from tokentee_gateway.compat.ai_sdk import routes as ai_sdk
@@ -30,7 +30,7 @@ from tokentee_gateway.routing.context import Context, Services
 from tokentee_gateway.routing.operation import Operation
 from tokentee_gateway.routing.upstream_registry import UpstreamRegistry
 
-_MODULES = (tasks, publishing, channels, tokens, proxy, ai_sdk, activity, probe, health)
+_MODULES = (tasks, publishing, channels, tokens, proxy, ai_sdk, search, users, activity, probe, health)
 OPERATIONS = openapi.with_document([each for module in _MODULES for each in module.operations])
 
 

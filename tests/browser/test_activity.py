@@ -7,8 +7,8 @@ async def test_activity_and_the_list_are_the_tenants_own(start):
     stack = await start(api_keys=f"acme:{KEY},rival:{OTHER_KEY}", key=KEY, worker_concurrency=2)
     api, rival, case = stack.api, stack.api.using(OTHER_KEY), stack.upstream.case()
 
-    async def listed():
-        return (await api.call("GET", "/v1/tasks"))[1]["tasks"]
+    async def listed(**query):
+        return (await api.call("GET", "/v1/tasks", params=query))[1]["tasks"]
 
     oldest = await api.submit(case)
     (await case.call()).text("长" * 1000)
@@ -25,9 +25,11 @@ async def test_activity_and_the_list_are_the_tenants_own(start):
     assert [(worker["concurrency"], worker["upstreams"]) for worker in activity["workers"]] == [(2, ["default"])]
     assert [(u["name"], u["kind"], u["queued"]) for u in activity["upstreams"]] == [("default", "openai", 1)]
     tasks = await listed()
-    assert [task["status"] for task in tasks if task["status"] != "cancelled"] == ["queued", "running"]
-    assert (len(tasks), tasks[-1]["text"]) == (50, "长" * 199 + "…")
-    assert newest["taskId"] in {task["taskId"] for task in tasks}
+    assert ([task["status"] for task in tasks], tasks[0]["taskId"]) == (
+        ["queued"] + ["cancelled"] * 49,
+        newest["taskId"],
+    )
+    assert [task["text"] for task in await listed(status="running")] == ["长" * 199 + "…"]
 
     unwatched = await api.submit(case, cancelIfUnwatchedFor=1)
 

@@ -25,7 +25,7 @@ async def assert_served(stack, api):
 
 
 async def test_a_token_cannot_fill_redis(start):
-    stack = await start(**KEYED)
+    stack = await start(user_requests_per_minute=100_000, **KEYED)
     page, before = stack.api.using(token(channel="c")), bytes_stored(stack.redis)
     await page.call("POST", "/v1/channels/c/messages/m/cancel")
 

@@ -166,7 +166,8 @@ async def test_with_no_worker_left_tasks_still_end_and_nothing_stays_in_redis(st
     assert (await unclaimed.rest())[-1]["error"]["code"] == "queue_timeout"
     channel.close()
     own = {"clock", "pulse", "leases", "notices", "upstreams", "announced", "offered:default", "left:default"}
-    await until(lambda: {key.split(":", 3)[3] for key in client.scan_iter()} <= own)
+    own |= {"indexed", "applied"}
+    await until(lambda: {key.split(":", 3)[3] for key in client.scan_iter() if ":usage:" not in key} <= own)
     stack.gateways[0].signal(signal.SIGTERM)
     await stack.gateways[0].exited()
     assert all(client.ttl(key) > 0 for key in client.scan_iter())

@@ -57,7 +57,9 @@ def listens(port):
 
 
 def clean_env(**more):
-    return {name: value for name, value in os.environ.items() if not name.startswith("TOKENTEE_")} | more
+    """Bytecode is cached even where the environment says not to, since the tests start a thousand processes."""
+    left_out = ("TOKENTEE_", "PYTHONDONTWRITEBYTECODE")
+    return {name: value for name, value in os.environ.items() if not name.startswith(left_out)} | more
 
 
 class Process:

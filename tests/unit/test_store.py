@@ -16,6 +16,7 @@ from tokentee_core.store.connection.scripts import SOURCES
 from tokentee_core.store.membership import Store
 from tokentee_core.store.partition import Partition
 from tokentee_core.store.records import Demand, Submission
+from tokentee_core.store.submit import submit as submit_task
 from tokentee_core.store.transcripts import read_task
 from tokentee_workers.writing.write_buffer import WriteBuffer
 
@@ -38,7 +39,7 @@ async def store():
 
 
 async def submit(store, tenant="a", **fields):
-    return await tasks.submit(store, Submission(tenant=tenant, **{"request": {"q": 1}} | fields))
+    return await submit_task(store, Submission(tenant=tenant, **{"request": {"q": 1}} | fields))
 
 
 async def claim(store, count=1):

@@ -17,11 +17,13 @@ from tokentee_core.store.codec.notices import Notice, orders_in
 from tokentee_core.store.membership import Store
 from tokentee_core.store.partition import Partition
 from tokentee_core.store.records import Claim
+from tokentee_core.store.topics import home_of
 from tokentee_workers import metrics
 from tokentee_workers.attempt.attempt import Attempt
 from tokentee_workers.attempt.chain import with_fallbacks
 from tokentee_workers.attempt.passthrough import PassThrough
 from tokentee_workers.claiming.claimer import Claimer
+from tokentee_workers.claiming.line import Line
 from tokentee_workers.claiming.runner import Runner
 from tokentee_workers.claiming.slots import Slots
 from tokentee_workers.health import serving_health
@@ -29,6 +31,7 @@ from tokentee_workers.outbox.dispatcher import Dispatcher
 from tokentee_workers.outbox.stop_calls import stop_destinations
 from tokentee_workers.outbox.webhooks import webhook_destinations, webhook_session
 from tokentee_workers.upstream.caller import Caller
+from tokentee_workers.upstream.permits import Permit, Permits
 from tokentee_workers.upstream.read_scheduler import ReadScheduler
 from tokentee_workers.writing.flusher import Flusher
 from tokentee_workers.writing.write_buffer import WriteBuffer
@@ -52,6 +55,11 @@ class Worker:
         self._chains = {name: with_fallbacks(caller, self._callers) for name, caller in self._callers.items()}
         self._store = Store(settings, self, {name: caller.announcement() for name, caller in self._callers.items()})
         self._slots = Slots(_concurrency(settings), self._callers)
+        self._permits = {
+            name: Permits(name, upstream.concurrency)
+            for name, upstream in settings.upstreams.items()
+            if upstream.concurrency
+        }
         self._requests = Budget(settings.max_worker_request_bytes)
         self._claimers: dict[Partition, Claimer] = {}
         self._destinations = webhook_destinations(self._store, session) | stop_destinations(self._callers)
@@ -61,24 +69,32 @@ class Worker:
     def on_join(self, partition: Partition) -> None:
         restartable = frozenset(name for name, caller in self._callers.items() if caller.is_repeatable)
         runner = Runner(partition, self._new_attempt, self._requests, self._background)
-        self._claimers[partition] = claimer = Claimer(partition, self._slots, restartable, runner)
+        self._claimers[partition] = claimer = Claimer(partition, self._slots, restartable, self._permits, runner)
         for loop in (claimer, runner.flusher, Dispatcher(partition, self._destinations, self._background)):
             self._loops.start(loop.run())
+        for upstream, permits in self._permits.items():
+            if self._store.partition_of(home_of(upstream)) is partition:
+                self._loops.start(Line(partition, permits, self._slots, self._claimer_of).run())
+
+    def _claimer_of(self, task_id: str) -> Claimer:
+        return self._claimers[self._store.partition_of(task_id)]
 
     def on_notice(self, partition: Partition, notice: Notice) -> None:
-        claimer, (has_tasks, revoked) = self._claimers[partition], orders_in(notice)
+        claimer, (has_tasks, has_permits, revoked) = self._claimers[partition], orders_in(notice)
         for fence in revoked:
             claimer.runner.revoke(fence)
         if has_tasks:
             claimer.wake()
+        for permits in self._permits.values() if has_permits else ():
+            permits.changed.set()
 
     def resync(self, partition: Partition) -> None:
         self._claimers[partition].resync()
 
-    def _new_attempt(self, claim: Claim, flusher: Flusher, memory: Loan) -> Attempt:
+    def _new_attempt(self, claim: Claim, flusher: Flusher, memory: Loan, permit: Permit) -> Attempt:
         buffer = WriteBuffer(claim, flusher.flush, self._settings.max_answer_bytes)
         callers = self._chains[claim.job.about.upstream]
-        return (PassThrough if claim.job.call else Attempt)(buffer, flusher, callers, self._settings, memory)
+        return (PassThrough if claim.job.call else Attempt)(buffer, flusher, callers, self._settings, memory, permit)
 
     def why_not_ready(self) -> ApiError | None:
         if self._slots.closed:

@@ -1,7 +1,7 @@
-"""Commands that use a gateway: ask, publish, watch, cancel and status."""
+"""Commands that use a gateway: ask, publish, watch, cancel, status, usage and delete."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -101,13 +101,54 @@ def cancel(
 @commands.command()
 def status(
     task_id: TaskId = None,
+    with_status: Annotated[str | None, typer.Option("--status", help="List the tasks with this status.")] = None,
+    channel: Annotated[str | None, typer.Option(help="List this channel's tasks.")] = None,
+    msg_id: Annotated[str | None, typer.Option(help="List the tasks with this msgId.")] = None,
+    user: Annotated[str | None, typer.Option(help="List this user's tasks, and show their usage.")] = None,
+    upstream: Annotated[str | None, typer.Option(help="List this upstream's tasks.")] = None,
+    limit: Annotated[int, typer.Option(min=1, help="The most tasks that a search lists.")] = 50,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     url: Url = None,
     config: Config = None,
 ) -> None:
-    """Show the workers, queues and recent tasks, or one task."""
+    """Show the workers, queues and recent tasks, one task, or the stored tasks that match."""
     from tokentee_cli.terminal import reports, session
 
+    filters: Any = {"status": with_status, "channel": channel, "msg_id": msg_id, "user": user, "upstream": upstream}
+    if any(value is not None for value in filters.values()):
+        if task_id is not None:
+            raise typer.BadParameter("Give either a taskId, or what to search by.")
+        session.run(config, url, lambda at: reports.show_matches(at.quick, filters, limit, as_json))
     if task_id is not None:
         session.run(config, url, lambda at: reports.show_task(at.quick.get(task_id), as_json))
     session.run(config, url, lambda at: reports.show_activity(at.quick, as_json))
+
+
+@commands.command()
+def usage(
+    user: Annotated[str | None, typer.Option(help="Only this user's.")] = None,
+    days: Annotated[int, typer.Option(help="How many, counting back from today in UTC.")] = 31,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    url: Url = None,
+    config: Config = None,
+) -> None:
+    """Show requests and tokens by day and upstream."""
+    from tokentee_cli.terminal import reports, session
+
+    session.run(config, url, lambda at: reports.show_usage(at.quick.usage(user=user, days=days), as_json))
+
+
+@commands.command()
+def delete(
+    task_id: TaskId = None,
+    channel: Annotated[str | None, typer.Option(help="All the tasks of this channel.")] = None,
+    user: Annotated[str | None, typer.Option(help="All the tasks and the usage of this user.")] = None,
+    url: Url = None,
+    config: Config = None,
+) -> None:
+    """Cancel and erase a task, a channel or a user."""
+    from tokentee_cli.terminal import reports, session
+
+    if [task_id, channel, user].count(None) != 2:
+        raise typer.BadParameter("Give one of a taskId, --channel and --user.")
+    session.run(config, url, lambda at: reports.delete(at, task_id, channel, user))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from tokentee_core.announcement import fill
 from tokentee_core.config.upstream import Upstream
 from tokentee_workers.providers import providers
 
@@ -44,24 +45,15 @@ def request_for(kind: str | None, question: Question) -> dict[str, Any]:
     if provider is None or provider.takes_any_request:
         raise ValueError(f"An upstream of kind {kind} has its own request format. Give --request in place of a prompt.")
     template = provider.chat
-    if question.system and "system" not in template.roles and not template.has_placeholder("$system"):
+    if question.system and not template.takes_system:
         raise ValueError(f"An upstream of kind {kind} has its own system prompt. Leave out --system.")
     texts = {"system": question.system, "user": question.prompt}
     messages = [
-        _fill(template.roles[role], {"$text": text}) for role, text in texts.items() if text and role in template.roles
+        fill(template.roles[role], {"$text": text}) for role, text in texts.items() if text and role in template.roles
     ]
     values = {"$system": question.system, "$prompt": question.prompt, "$messages": messages, "$caller": "tokentee-ask"}
     request = {}
     for name, value in template.request.items():
         with suppress(KeyError):
-            request[name] = _fill(value, {placeholder: given for placeholder, given in values.items() if given})
+            request[name] = fill(value, {placeholder: given for placeholder, given in values.items() if given})
     return request | question.fields
-
-
-def _fill(template: Any, values: dict[str, Any]) -> Any:
-    """Raises KeyError for a placeholder that has no value."""
-    if isinstance(template, dict):
-        return {name: _fill(item, values) for name, item in template.items()}
-    if isinstance(template, list):
-        return [_fill(item, values) for item in template]
-    return values[template] if isinstance(template, str) and template.startswith("$") else template

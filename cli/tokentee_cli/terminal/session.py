@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable
 from enum import IntEnum
 from pathlib import Path
@@ -28,11 +29,16 @@ class Clients(NamedTuple):
     """It outlasts a gateway's restart."""
 
 
+def _exit_on_signal(number: int, _: object) -> NoReturn:
+    warnings.simplefilter("ignore", RuntimeWarning)  # The signal may fall between making a coroutine and starting it.
+    sys.exit(128 + number)
+
+
 def run(config: Path | None, url: str | None, main: Callable[[Clients], int]) -> NoReturn:
     settings = read_settings(config, url=url)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # nohup and background jobs ignore signals on purpose.
-            signal.signal(number, lambda number, _: sys.exit(128 + number))
+            signal.signal(number, _exit_on_signal)
     try:
         with (
             Client(settings.url, settings.api_key, timeout=10, retry_for=0) as quick,

@@ -24,6 +24,7 @@ from tokentee.client.retry import Unreachable
 from tokentee.client.webhooks import InvalidWebhook, verify_webhook
 from tokentee.errors import ApiError
 from tokentee.message import Task
+from tokentee.usage import DailyUsage, Limits
 
 __all__ = [
     "Activity",
@@ -34,11 +35,13 @@ __all__ = [
     "Bubble",
     "Bubbles",
     "Client",
+    "DailyUsage",
     "Data",
     "Delta",
     "Done",
     "Event",
     "InvalidWebhook",
+    "Limits",
     "Queued",
     "Reasoning",
     "Snapshot",

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Mappin
 from contextlib import aclosing, asynccontextmanager
 from types import NoneType
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
+from urllib.parse import quote
 
 from tokentee.client.bubbles import Bubble, Bubbles
 from tokentee.client.events import Event
@@ -17,7 +18,9 @@ from tokentee.client.publishing.sender import Sender
 from tokentee.client.replies import Activity, Page, Summaries, TaskSummary, Token
 from tokentee.client.transport import Transport, segment
 from tokentee.errors import ApiError
-from tokentee.message import Task
+from tokentee.events import Status
+from tokentee.message import OnBusy, Task
+from tokentee.usage import DailyUsage, Limits, UsageByDay
 
 T = TypeVar("T")
 
@@ -25,6 +28,7 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 TIMEOUT = 40.0
 """More than two of the gateway's heartbeats."""
 RETRY_FOR = 60.0
+LONGEST_PAGE = 100
 
 
 class Naming(TypedDict, total=False):
@@ -36,6 +40,17 @@ class Naming(TypedDict, total=False):
     metadata: Any
     cancel_if_unwatched_for: float | None
     user: str | None
+    on_busy: OnBusy | None
+
+
+class Filters(TypedDict, total=False):
+    """What tasks are searched by."""
+
+    status: Status | None
+    channel: str | None
+    msg_id: str | None
+    user: str | None
+    upstream: str | None
 
 
 class AsyncClient:
@@ -89,6 +104,7 @@ class AsyncClient:
         metadata: Any = None,
         cancel_if_unwatched_for: float | None = None,
         user: str | None = None,
+        on_busy: OnBusy | None = None,
     ) -> Task:
         """Starts a task. `request` is the upstream's own request body."""
         return await self._create(
@@ -99,6 +115,7 @@ class AsyncClient:
             metadata=metadata,
             cancel_if_unwatched_for=cancel_if_unwatched_for,
             user=user,
+            on_busy=on_busy,
         )
 
     async def open_task(self, *, start_within: float | None = None, **naming: Unpack[Naming]) -> Task:
@@ -141,7 +158,7 @@ class AsyncClient:
             raise TypeError("Give either a task that is open, or the names for a new one.")
         task = await self.open_task(**naming) if task is None else task
         task_id, events_url = (task, "") if isinstance(task, str) else (task.task_id, task.events_url)
-        return await self._sender.begin(segment(task_id)), events_url
+        return await self._sender.begin_in_turn(segment(task_id)), events_url
 
     async def _create(self, fields: dict[str, object], **naming: Unpack[Naming]) -> Task:
         if unknown := naming.keys() - Naming.__annotations__.keys():
@@ -155,6 +172,7 @@ class AsyncClient:
             metadata=naming.get("metadata"),
             cancelIfUnwatchedFor=naming.get("cancel_if_unwatched_for"),
             user=naming.get("user"),
+            onBusy=naming.get("on_busy"),
         )
         return await self._http.call("POST", "/v1/tasks", Task, body)
 
@@ -194,6 +212,14 @@ class AsyncClient:
         """Cancels a task and erases everything stored about it."""
         await self._http.call("DELETE", _task_path(task), NoneType)
 
+    async def delete_channel(self, channel: str) -> None:
+        """Cancels and erases all of a channel's tasks."""
+        await self._http.call("DELETE", _channel_path(channel), NoneType)
+
+    async def delete_user(self, user: str) -> None:
+        """Cancels and erases all of a user's tasks, and erases their usage."""
+        await self._http.call("DELETE", "/v1/users/" + quote(user, safe=""), NoneType)
+
     async def tasks(self, channel: str) -> list[Task]:
         """All of a channel's tasks, oldest first."""
         found: list[Task] = []
@@ -214,10 +240,12 @@ class AsyncClient:
         upstreams: Sequence[str] | None = None,
         overrides: Mapping[str, Any] | None = None,
         sub: str | None = None,
+        system: str | None = None,
+        limits: Limits | None = None,
     ) -> Token:
         """A token for one channel or one task, to hand to a browser or an app."""
         body = _given(channel=channel, taskId=task_id, scopes=scopes, ttl=ttl, upstreams=upstreams, overrides=overrides)
-        return await self._http.call("POST", "/v1/tokens", Token, body | _given(sub=sub))
+        return await self._http.call("POST", "/v1/tokens", Token, body | _given(sub=sub, system=system, limits=limits))
 
     async def check(self) -> None:
         """Raises unless the gateway is ready to serve."""
@@ -228,8 +256,28 @@ class AsyncClient:
         return await self._http.call("GET", "/v1/activity", Activity)
 
     async def recent_tasks(self) -> list[TaskSummary]:
-        """This tenant's latest tasks, newest first."""
-        return (await self._http.call("GET", "/v1/tasks", Summaries)).tasks
+        """This tenant's 50 latest tasks and its 50 latest running ones, newest first."""
+        latest, running = await asyncio.gather(self.search(), self.search(status="running"))
+        return list({task.task_id: task for task in latest + running}.values())
+
+    async def search(self, *, limit: int | None = 50, **filters: Unpack[Filters]) -> list[TaskSummary]:
+        """This tenant's stored tasks that match, newest first. With `limit=None`, all of them."""
+        if unknown := filters.keys() - Filters.__annotations__.keys():
+            raise TypeError(f"There is no argument named {min(unknown)}.")
+        query = {name.replace("msg_id", "msgId"): str(value) for name, value in _given(**filters).items()}
+        found: list[TaskSummary] = []
+        while limit is None or len(found) < limit:
+            query["limit"] = str(LONGEST_PAGE if limit is None else min(limit - len(found), LONGEST_PAGE))
+            page = await self._http.call("GET", "/v1/tasks", Summaries, query=query)
+            found += page.tasks
+            if page.next is None:
+                break
+            query["after"] = page.next
+        return found
+
+    async def usage(self, *, user: str | None = None, days: int = 31) -> list[DailyUsage]:
+        """Requests and tokens by day and upstream, newest first, of this tenant or of one user."""
+        return (await self._http.call("GET", "/v1/usage", UsageByDay, query={"user": user, "days": str(days)})).usage
 
     # Streams come in batches, so that the blocking client changes threads once a read and not once an event.
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from tokentee.events import Error, Status
+from tokentee.events import Error, Status, Usage
 from tokentee.message import Task
 
 
@@ -52,7 +52,11 @@ class TaskSummary(Struct, rename="camel"):
     error: Error | None
     created_at: str
     finished_at: str | None
+    user: str | None = None
+    usage: Usage | None = None
+    cancel_reason: str | None = None
 
 
 class Summaries(Struct):
     tasks: list[TaskSummary]
+    next: str | None = None

@@ -3,6 +3,7 @@
 Servers take one setting under several spellings and names. Whichever side wins must win under all of them.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 _LONGEST_NAME = 256
@@ -61,6 +62,25 @@ def override(request: dict[str, Any], overrides: dict[str, Any]) -> dict[str, An
     settings = frozenset(map(_setting, overrides))
     choosers = _MODEL_CHOOSERS if "model" in settings else frozenset()
     return merge(_without(request, choosers, settings | choosers), overrides)
+
+
+def remove(request: dict[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """Drops these fields under every spelling."""
+    settings = frozenset(map(_setting, names))
+    left: dict[str, Any] = _without(request, settings, settings)
+    return left
+
+
+def system_prompt(system: str | None, overrides: dict[str, Any]) -> str | None:
+    """An override named `system` means the same, although only some kinds have a field of that name."""
+    return system or (text if isinstance(text := overrides.get("system"), str) else None) or None
+
+
+def output_limit(request: dict[str, Any]) -> int | None:
+    """The largest limit on output that it has, at the top or, as Gemini and Ollama take it, one level down."""
+    layers = [request, *(value for value in request.values() if isinstance(value, dict))]
+    numbers = [(name, value) for layer in layers for name, value in layer.items() if type(value) is int and value > 0]
+    return max((value for name, value in numbers if _setting(name) == "maxtokens"), default=None)
 
 
 def _without(value: Any, settings: frozenset[str], in_layers: frozenset[str]) -> Any:

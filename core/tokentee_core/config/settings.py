@@ -12,6 +12,8 @@ NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 """The name of a tenant or an upstream."""
 KEYLESS_TENANT = "default"
 MIB = 1 << 20
+MOST_USAGE_DAYS = 400
+Allowance = Annotated[int, Meta(ge=1, le=10**12)]
 
 
 class Webhook(Struct, forbid_unknown_fields=True):
@@ -57,6 +59,12 @@ class Settings(Struct, forbid_unknown_fields=True, kw_only=True):
 
     log_retention: Seconds = 900
     task_retention: Seconds = 86400
+    usage_retention: Annotated[float, Meta(ge=86400, le=MOST_USAGE_DAYS * 86400)] = MOST_USAGE_DAYS * 86400
+
+    user_requests_per_minute: Allowance = 120
+    user_tokens_per_day: Allowance | None = None
+    tenant_requests_per_minute: Allowance | None = None
+    tenant_tokens_per_day: Allowance | None = None
 
     max_body_bytes: Count = 32 * MIB
     max_event_bytes: Count = 64 * MIB

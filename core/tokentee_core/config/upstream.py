@@ -32,7 +32,9 @@ class Upstream(Struct, forbid_unknown_fields=True, kw_only=True):
 
     defaults: dict[str, Any] = {}
     overrides: dict[str, Any] = {}
+    system: str | None = None
 
+    concurrency: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
     connect_timeout: Seconds = 10
     silence_timeout: Seconds = 900
     task_timeout: Seconds = 86400

@@ -10,9 +10,10 @@ from tokentee_core.announcement import Announcement
 from tokentee_core.concurrency import Background, wait_for_event
 from tokentee_core.config.settings import Settings
 from tokentee_core.errors import SettingsError, Unavailable
-from tokentee_core.store.codec import leasing
+from tokentee_core.store.codec import leasing, searching
 from tokentee_core.store.connection.link import describe
 from tokentee_core.store.connection.topology import FAULTS, Topology
+from tokentee_core.store.forwarder import Forwarder
 from tokentee_core.store.lease import RENEW_EVERY, RENEW_SOON, Lease
 from tokentee_core.store.partition import Listener, Partition
 from tokentee_core.store.servers import describe_primaries
@@ -49,6 +50,7 @@ class Store:
         self._topology = Topology(settings.redis_url)
         self._was_ready = asyncio.Event()
         self._partitions: list[Partition] = []
+        self._forwarders: list[Forwarder] = []
         self._join_fault = "not connected yet"
         self._logged: set[str] = set()
         """What has been logged since Redis was last back."""
@@ -94,6 +96,10 @@ class Store:
         partitions = self.partitions
         return partitions[int(digit_of(topic), 16) % len(partitions)]
 
+    async def forward_updates(self) -> None:
+        """Returns once what the scripts so far have left for other partitions has arrived there."""
+        await asyncio.gather(*(forwarder.forward() for forwarder in self._forwarders))
+
     async def _join(self) -> None:
         await self._detect_topology()
         tags = hash_tags(CLUSTER_PARTITIONS if self._topology.is_cluster else 1)
@@ -104,14 +110,27 @@ class Store:
             for link in partition.links:
                 self._links.start(link.run())
             self._links.start(partition.replication.run())
+            self._forwarders.append(Forwarder(partition, self.partition_of, self.settings.usage_retention))
+            self._upkeep.start(self._forwarders[-1].run())
             self._upkeep.start(self._keep_lease(partition))
             if self._topology.is_sentinel:
                 self._upkeep.start(self._follow_sentinel(partition))
         await self._was_ready.wait()
+        for partition in self._partitions:
+            self._upkeep.start(self._index_earlier_tasks(partition))
         while True:
             with suppress(Unavailable):
                 await self._ask_for_memory()
             await asyncio.sleep(ASK_FOR_MEMORY_EVERY)
+
+    async def _index_earlier_tasks(self, partition: Partition) -> None:
+        state = "more"
+        while state != "done":
+            await asyncio.sleep(1 if state == "wait" else 0.005)
+            try:
+                state = await partition.run_bulk(searching.index_earlier(self.member))
+            except Unavailable:
+                state = "wait"
 
     async def _ask_for_memory(self) -> None:
         servers = await describe_primaries(self._partitions)

@@ -6,19 +6,15 @@ from tokentee_core.store.codec import reading
 from tokentee_core.store.membership import Store
 from tokentee_core.store.records import Overview, Queue, Upstreams
 
-MOST_LATEST = 50
-
 
 async def overview(store: Store, tenant: str = "") -> Overview:
-    """With no tenant, it has the queues of all tenants and no tasks."""
+    """With no tenant, it has the queues of all tenants."""
     parts = await asyncio.gather(*(partition.run(reading.overview(tenant)) for partition in store.partitions))
     queues: dict[str, Queue] = {}
     for name, queue in (item for part in parts for item in part.queues.items()):
         so_far = queues.get(name, Queue(0, 0))
         queues[name] = Queue(so_far.depth + queue.depth, max(so_far.oldest_seconds, queue.oldest_seconds))
-    # Unfinished tasks sort first, so that a long one stays listed while short ones come and go.
-    latest = sorted((task for part in parts for task in part.latest), reverse=True)
-    return Overview(parts[0].workers, queues, sum(part.unfinished for part in parts), latest[:MOST_LATEST])
+    return Overview(parts[0].workers, queues, sum(part.unfinished for part in parts))
 
 
 async def announced_upstreams(store: Store) -> Upstreams:

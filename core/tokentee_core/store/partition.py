@@ -20,7 +20,7 @@ from tokentee_core.store.connection.link import Command, CommandLink, Refused, S
 from tokentee_core.store.connection.replication import Replication
 from tokentee_core.store.connection.scripts import DIGESTS
 from tokentee_core.store.connection.topology import Topology
-from tokentee_core.usage import count_tokens
+from tokentee_core.store.task_log import log_aborted
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +65,8 @@ class Partition:
         self.fault: str | None = "not connected yet"
         self.admitted = asyncio.Event()
         """It is set while this worker is announced here, which it must be to take any work."""
+        self.has_updates = asyncio.Event()
+        """It is set when a script has said that there are updates to forward."""
         self._prefix = f"{prefix}:{FORMAT}:{{{tag}}}:"
         self._keys = (2, self._prefix + "a", self._prefix + "b")  # lua/lib/base.lua says what these are for.
         self._on_refused = on_refused
@@ -120,9 +122,12 @@ class Partition:
 
     async def _run(self, link: CommandLink, call: ScriptCall[T], first: Command = ()) -> T:
         script = "EVALSHA", DIGESTS[call.script], *self._keys, *call.arguments
-        faults, billed, result = await self._call(link, *((first, script) if first else (script,)))
-        for tenant, upstream, total, output in billed:
-            count_tokens(tenant.decode(), upstream.decode(), total, output)
+        commands = (first, script) if first else (script,)
+        faults, aborted, has_urgent_updates, result = await self._call(link, *commands)
+        if has_urgent_updates:
+            self.has_updates.set()
+        for row in aborted:
+            log_aborted(*row)
         for task_id, cause in faults:
             fields = {"taskId": task_id.decode(), "script": call.script, "cause": cause.decode(errors="replace")}
             log.error("a script failed on a task", extra={"fields": fields})

@@ -83,7 +83,7 @@ async def _run(
 
 
 async def listen(store: Store, reach: Reach, task_id: str) -> PublishedState:
-    """Has Redis send this gateway a notice under `end_topic` when the task ends. That is not watching it."""
+    """Has Redis send this gateway a notice under `end_topic` when the task starts or ends. That is not watching it."""
     partition = store.partition_of(task_id)
     call = publishing.listen(reach.tenant, reach.topic, task_id, store.member)
-    return await partition.run_durably(call, if_=lambda state: state.status != "running")
+    return await partition.run_durably(call, if_=lambda state: state.status not in ("queued", "running"))

@@ -1,11 +1,14 @@
 """The values that the store takes and gives. codec/ turns them into what the scripts read, and back."""
 
+from collections.abc import Callable, Collection, Mapping
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Raw, Struct, field
 
 from tokentee.events import Done, Error, Status, Usage
+from tokentee.message import OnBusy
+from tokentee.usage import Limits
 from tokentee_core.announcement import Announcement
 from tokentee_core.blobs import Blobs
 from tokentee_core.passthrough import Call, ReplyHead
@@ -34,7 +37,14 @@ class Submission(Struct, kw_only=True):
     metadata: Any = None
     cancel_if_unwatched_for: float | None = None
     traceparent: str | None = None
-    by_token: bool = False
+    token_channel: str | None = None
+    """It is set if a token submits."""
+    limits: Limits = field(default_factory=Limits)
+    system: str | None = None
+    """These two are the token's claims."""
+    most_output: Callable[[], int] = int
+    """The tokens that the answer may take. It is called only where there is a budget."""
+    on_busy: OnBusy = "parallel"
     call: Call | None = None
     """It is set for a pass-through."""
     user: str | None = None
@@ -43,10 +53,41 @@ class Submission(Struct, kw_only=True):
     """The seconds that a publisher has for its first batch."""
 
 
+Whose = Literal["tenant", "user"]
+
+
+class Quota(Struct, omit_defaults=True):
+    account: str
+    whose: Whose
+    requests: int | None = None
+    """In a minute."""
+    tokens: int | None = None
+    """In a day."""
+
+
+class Charge(Struct):
+    """What a submit takes of some quotas: a request, and `tokens` until its task has ended."""
+
+    quotas: list[Quota]
+    tokens: int
+
+
+class Refusal(NamedTuple):
+    cause: Literal["rate_limited", "budget_spent", "budget_reserved"]
+    whose: Whose
+    wait_millis: int
+
+
 class SubmitOutcome(Enum):
     CREATED = b"created"
     CANCELLED = b"cancelled"
     """It was created in a bubble that had been stopped."""
+    WAITING = b"waiting"
+    """It was created, and waits for its turn in the channel."""
+    INTERRUPTING = b"interrupting"
+    """It has cancelled some of the channel's tasks, and is to be submitted again."""
+    CHANNEL_BUSY = b"channel_busy"
+    OVER_QUOTA = b"over_quota"
     EXISTS = b"exists"
     CONFLICT = b"conflict"
     TENANT_FULL = b"tenant_full"
@@ -64,10 +105,11 @@ class Receipt(NamedTuple):
     task_id: str
     created: int
     """The id of its `queued` event."""
+    refusal: Refusal | None = None
 
     @property
     def is_new(self) -> bool:
-        return self.outcome is not SubmitOutcome.EXISTS
+        return self.outcome in (SubmitOutcome.CREATED, SubmitOutcome.CANCELLED, SubmitOutcome.WAITING)
 
 
 class Job(Struct, omit_defaults=True):
@@ -80,6 +122,7 @@ class Job(Struct, omit_defaults=True):
     traceparent: str | None
     request: Raw
     call: Call | None = None
+    system: str | None = None
 
 
 class Demand(NamedTuple):
@@ -93,6 +136,9 @@ class Demand(NamedTuple):
     """By upstream. These may add up to more than `wanted`."""
     restartable: frozenset[str]
     """The upstreams whose calls may be made again."""
+    concurrency_of: Mapping[str, int] = {}
+    tickets: Mapping[str, Collection[bytes]] = {}
+    """These two are by upstream, for those that have `concurrency`."""
 
 
 class StopCall(Struct, omit_defaults=True):
@@ -316,15 +362,8 @@ class Queue(NamedTuple):
     oldest_seconds: float
 
 
-class ListedTask(NamedTuple):
-    is_unfinished: bool
-    created: int
-    task_id: str
-
-
 class Overview(NamedTuple):
     workers: list[Profile]
     queues: dict[str, Queue]
     """By upstream."""
     unfinished: int
-    latest: list[ListedTask]

@@ -10,16 +10,35 @@ from redis.crc import key_slot
 TASK_ID = re.compile(r"[0-9a-f]{32}")
 
 
+def _digest(*parts: str | None) -> str:
+    return hashlib.sha256("/".join(part or "" for part in parts).encode()).hexdigest()[:32]
+
+
 def topic_of(tenant: str, channel: str | None, msg_id: str | None = None) -> str:
     """Names a channel, or a bubble. Users' text never reaches a key, and a channel's bubbles share its partition."""
-
-    def digest(*parts: str | None) -> str:
-        return hashlib.sha256("/".join(part or "" for part in parts).encode()).hexdigest()[:32]
-
     if msg_id is None:
-        return "C" + digest(tenant, channel)
-    bubble = digest(tenant, channel, msg_id)
-    return "B" + (digest(tenant, channel)[0] + bubble[1:] if channel else bubble)
+        return "C" + _digest(tenant, channel)
+    bubble = _digest(tenant, channel, msg_id)
+    return "B" + (_digest(tenant, channel)[0] + bubble[1:] if channel else bubble)
+
+
+def user_topic(tenant: str, user: str) -> str:
+    """A user's tasks may be in any partition."""
+    return "U" + _digest(tenant, user)
+
+
+def tenant_account(tenant: str) -> str:
+    return "T" + tenant
+
+
+def payer_of(tenant: str, user: str | None, token_channel: str | None) -> str | None:
+    """The account within a tenant that a task counts against."""
+    return user_topic(tenant, user) if user else token_channel and topic_of(tenant, token_channel)
+
+
+def home_of(name: str) -> str:
+    """It picks the partition that has a tenant's quotas or an upstream's line, as in lua/lib/updates.lua."""
+    return hashlib.sha1(name.encode(), usedforsecurity=False).hexdigest()
 
 
 def digit_of(topic: str) -> str:

@@ -1,20 +1,12 @@
-"""What the console and `tokentee status` show: workers, upstreams and the latest tasks."""
+"""What the console and `tokentee status` show: workers, upstreams and queues."""
 
-from typing import Any
-
-import msgspec
 from starlette.types import ASGIApp
 
 from tokentee_core.announcement import UNANNOUNCED, Announcement
 from tokentee_core.store.overview import overview
-from tokentee_core.store.transcripts import read_task
 from tokentee_gateway.http.responses import json_response
 from tokentee_gateway.routing.context import Context
 from tokentee_gateway.routing.operation import Json, Operations
-
-LONGEST_TEXT = 200
-_LEFT_OUT = {"eventsUrl", "reasoning", "toolCalls", "sources", "data", "parts", "providerData", "metadata"}
-_LEFT_OUT |= {"dataOmitted", "partsOmitted"}
 
 operations = Operations()
 
@@ -52,21 +44,3 @@ async def list_upstreams(context: Context) -> ASGIApp:
 
 def _identity(name: str, upstream: Announcement) -> Json:
     return {"name": name, "kind": upstream.kind, "model": upstream.model}
-
-
-@operations.add("GET", "/v1/tasks", "listRecentTasks", "The tenant's latest tasks, in brief.", replies={200: Json})
-async def recent_tasks(context: Context) -> ASGIApp:
-    context.access.require_key()
-    state = await overview(context.store, context.access.tenant)
-    newest_first = sorted(state.latest, key=lambda task: task.created, reverse=True)
-    summaries = [await _summary(context, task.task_id) for task in newest_first]
-    return json_response({"tasks": list(filter(None, summaries))})
-
-
-async def _summary(context: Context, task_id: str) -> dict[str, Any] | None:
-    with context.reply_memory as memory:
-        task = await read_task(context.store, context.access.tenant, task_id, memory=memory)
-    if task is None:
-        return None
-    fields = {name: value for name, value in msgspec.to_builtins(task).items() if name not in _LEFT_OUT}
-    return fields | {"text": task.text if len(task.text) <= LONGEST_TEXT else task.text[: LONGEST_TEXT - 1] + "…"}

@@ -4,11 +4,13 @@ from bisect import bisect
 from itertools import accumulate
 
 from msgspec import Struct
+from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from tokentee.message import Task
 from tokentee_core.errors import invalid
 from tokentee_core.store import tasks
+from tokentee_core.store.erasing import erase_channel
 from tokentee_core.store.records import SizedTask
 from tokentee_core.store.topics import TASK_ID, topic_of
 from tokentee_core.store.transcripts import read_tasks
@@ -17,6 +19,7 @@ from tokentee_gateway.http.responses import json_response
 from tokentee_gateway.routing.context import Context, checked_name
 from tokentee_gateway.routing.operation import EVENT_STREAMS, Operations, parameter
 from tokentee_gateway.routing.streams import RESUME_PARAMETERS, open_stream
+from tokentee_gateway.routing.submit import LOOK_UPS_OF
 
 LONGEST_PAGE = 100
 PAGE_BYTES = 1 << 20
@@ -81,6 +84,16 @@ async def list_tasks(context: Context) -> ASGIApp:
     listed = await tasks.list_channel(context.store, context.access.tenant, channel, after, size + 1)
     count, found = await _read_first(context, listed[:size], PAGE_BYTES, watching=True)
     return json_response(Page(found, listed[count - 1].task_id if len(listed) > count else None))
+
+
+@operations.add(
+    "DELETE", "/v1/channels/{channel}", "deleteChannel", "Cancel and erase the channel's tasks.", replies={204: None}
+)
+async def delete(context: Context) -> ASGIApp:
+    context.access.require_key()
+    for channel in (context.name("channel"), LOOK_UPS_OF + context.name("channel")):
+        await erase_channel(context.store, context.access.tenant, channel)
+    return Response(status_code=204)
 
 
 async def _read_first(

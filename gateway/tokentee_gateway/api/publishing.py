@@ -163,6 +163,9 @@ def _refusal(state: PublishedState) -> ApiError | None:
             return ApiError(409, "conflict", "A part of this batch is stored. Send it again as it was.")
         case Outcome.LOST:
             return Unavailable("it lost a part of this batch")
+        case Outcome.NOT_STARTED:
+            message = "This task waits for its turn in its channel. Send events once its status is running."
+            return ApiError(409, "not_started", message)
         case Outcome.SKIPS_CALL:
             message = "The index of a tool_call skips a number: it counts the task's calls from 0. Nothing was stored."
             return ApiError(422, "invalid_event", message)
@@ -170,7 +173,7 @@ def _refusal(state: PublishedState) -> ApiError | None:
 
 
 class _Listener(asyncio.Event):
-    """It is set when the task may have ended."""
+    """It is set when the task may have started or ended."""
 
     def deliver(self, entries: list[Entry]) -> None:
         self.set()
@@ -186,7 +189,7 @@ class _Listener(asyncio.Event):
     "A published task's status, for its publisher. It does not count as watching.",
     replies={200: Progress},
     parameters=(
-        parameter("query", "wait", "Seconds to wait for its end.", type="integer", minimum=0, maximum=LONGEST_WAIT),
+        parameter("query", "wait", "Seconds to wait for a change.", type="integer", minimum=0, maximum=LONGEST_WAIT),
     ),
 )
 async def status(context: Context) -> ASGIApp:
@@ -198,6 +201,6 @@ async def status(context: Context) -> ASGIApp:
         raise invalid(f"wait must be a whole number from 0 to {LONGEST_WAIT}.")
     with hub.streaming(access, listener.set, is_viewer=False), hub.reading(end_topic(task_id), listener):
         state = await publishing.listen(context.store, _reach(context), task_id)
-        if state.status == "running" and await wait_for_event(listener, int(wait)):
+        if state.status in ("queued", "running") and await wait_for_event(listener, int(wait)):
             state = await publishing.listen(context.store, _reach(context), task_id)
     return _progress(state)

@@ -1,7 +1,5 @@
 """/v1/tasks"""
 
-import logging
-
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
@@ -16,8 +14,6 @@ from tokentee_gateway.routing.context import Context
 from tokentee_gateway.routing.operation import EVENT_STREAMS, Operations, parameter
 from tokentee_gateway.routing.streams import RESUME_PARAMETERS, cursor_of, open_stream
 from tokentee_gateway.routing.submit import NewTask, submit
-
-log = logging.getLogger(__name__)
 
 operations = Operations()
 
@@ -93,7 +89,4 @@ async def delete(context: Context) -> ASGIApp:
 async def cancel(context: Context) -> ASGIApp:
     await context.access.require_task("cancel", context.task_id())
     await tasks.cancel(context.store, context.access.tenant, context.task_id())
-    task = await context.read_task(context.task_id())
-    fields = {"taskId": task.task_id, "msgId": task.msg_id, "tenant": context.access.tenant}
-    log.debug("cancel requested", extra={"fields": fields})
-    return json_response(context.shown(task))
+    return json_response(context.shown(await context.read_task(context.task_id())))

@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, to_builtins
 from starlette.types import ASGIApp
 
 from tokentee.errors import ApiError
 from tokentee.tokens import Scope, expiry_after, mint_until
+from tokentee.usage import Limits
 from tokentee_core.errors import invalid
 from tokentee_core.store.topics import TASK_ID
 from tokentee_core.store.transcripts import timestamp
@@ -24,6 +25,8 @@ class NewToken(Struct, rename="camel", forbid_unknown_fields=True, kw_only=True)
     upstreams: list[str] | None = None
     overrides: dict[str, Any] | None = None
     sub: User | None = None
+    system: str | None = None
+    limits: Limits | None = None
 
 
 class Token(Struct, rename="camel"):
@@ -49,9 +52,8 @@ async def create(context: Context) -> ASGIApp:
     if new.task_id is not None and not TASK_ID.fullmatch(new.task_id):
         raise invalid("taskId must be the id of a task.")
     expires = expiry_after(new.ttl)
-    claims = new.channel, new.task_id, new.scopes, new.upstreams, new.overrides, new.sub
     try:
-        token = mint_until(access.key, access.tenant, expires, *claims)
+        token = mint_until(access.key, access.tenant, expires, to_builtins(new))
     except ValueError as error:
         raise invalid(f"{error}.") from None
     return json_response(Token(token, timestamp(expires * 1_000_000)))

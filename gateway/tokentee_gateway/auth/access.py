@@ -5,7 +5,9 @@ from typing import Any
 
 from tokentee.errors import ApiError
 from tokentee.tokens import FOR_EVER, Claims, Scope, sign
+from tokentee.usage import Limits
 from tokentee_core.budget import Account
+from tokentee_core.config.overrides import system_prompt
 from tokentee_core.errors import task_not_found
 from tokentee_core.store.membership import Store
 from tokentee_core.store.tasks import is_in_channel
@@ -45,6 +47,14 @@ class Access:
     @property
     def overrides(self) -> dict[str, Any]:
         return (self.claims and self.claims.overrides) or {}
+
+    @property
+    def system(self) -> str | None:
+        return system_prompt(self.claims.system, self.overrides) if self.claims else None
+
+    @property
+    def limits(self) -> Limits:
+        return (self.claims and self.claims.limits) or Limits()
 
     @property
     def upstreams(self) -> list[str] | None:

@@ -1,23 +1,25 @@
 """Makes a task of a stock client's request. Headers say what the client's body has no field for."""
 
 import hashlib
-from typing import Any
+from typing import Any, get_args
 from urllib.parse import unquote_to_bytes
 
 import msgspec
 
+from tokentee.message import OnBusy
 from tokentee.transport.frames import CALL_HEADER
 from tokentee_core.announcement import Announcement
 from tokentee_core.errors import invalid
 from tokentee_gateway.auth.access import Access
-from tokentee_gateway.routing.context import Context, checked_name
+from tokentee_gateway.routing.context import Context
 from tokentee_gateway.routing.operation import parameter
-from tokentee_gateway.routing.submit import NewTask
+from tokentee_gateway.routing.submit import LONGEST_USER, NewTask
 
 TASK_HEADERS = (
     parameter("header", "X-Upstream", "The upstream's name."),
     parameter("header", "X-Msg-Id", "The task's msgId."),
     parameter("header", "X-User", "The task's user. It needs an API key."),
+    parameter("header", "X-On-Busy", "What to do if the channel is answering.", enum=get_args(OnBusy)),
     parameter("header", "X-Step", "The task's step.", type="integer", minimum=0, maximum=9999),
     parameter("header", "X-Cancel-If-Unwatched-For", "In seconds; 0 for never.", type="number", minimum=0),
 )
@@ -28,7 +30,8 @@ UNNAMED_RUNS_ON_FOR = 10
 def caller_of(access: Access) -> str:
     if access.claims is None:
         return "key"
-    return hashlib.sha256(msgspec.json.encode(access.overrides, order="sorted")).hexdigest()[:16]
+    forced = [access.overrides, access.system] if access.system else access.overrides
+    return hashlib.sha256(msgspec.json.encode(forced, order="sorted")).hexdigest()[:16]
 
 
 def is_named(context: Context) -> bool:
@@ -52,12 +55,27 @@ def stock_task(
         request=request,
         upstream=upstream,
         channel=channel,
-        user=checked_name("X-User", user) if (user := text_header(context, "X-User")) else None,
+        user=user_named(context),
+        on_busy=_on_busy(context),
         msg_id=text_header(context, "X-Msg-Id") or msg_id or text_header(context, CALL_HEADER),
         step=int(_number(context, "X-Step", int, 9999, step)),
         metadata={"model": (isinstance(model, str) and model[:256]) or (announced and announced.model) or upstream},
         cancel_if_unwatched_for=_number(context, "X-Cancel-If-Unwatched-For", float, 86400, grace) or None,
     )
+
+
+def user_named(context: Context) -> str | None:
+    if len(user := text_header(context, "X-User") or "") > LONGEST_USER:
+        raise invalid(f"X-User must have at most {LONGEST_USER} characters.")
+    return user or None
+
+
+def _on_busy(context: Context) -> OnBusy:
+    try:
+        on_busy: OnBusy = msgspec.convert(context.request.headers.get("x-on-busy", "parallel"), OnBusy)
+    except msgspec.ValidationError:
+        raise invalid(f"X-On-Busy must be one of {', '.join(get_args(OnBusy))}.") from None
+    return on_busy
 
 
 def text_header(context: Context, name: str) -> str | None:

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple, TypeVar
 from urllib.parse import quote
 
+import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Send
@@ -84,6 +85,17 @@ class Context:
 
     def name(self, parameter: str) -> str:
         return checked_name(parameter, self.request.path_params[parameter])
+
+    def query(self, type_: type[T]) -> T:
+        """An empty or repeated parameter is refused, since leaving it out would widen what is asked for."""
+        given = self.request.query_params
+        for name in given:
+            if given.getlist(name) != [given[name] or None]:
+                raise invalid(f"The parameter {name[:64]!r} must have one value, which is not empty.")
+        try:
+            return msgspec.convert(dict(given), type_, strict=False)
+        except msgspec.ValidationError as error:
+            raise invalid(f"The query is wrong: {str(error)[:300]}.") from None
 
     def prefix(self) -> str:
         """What stands before /v1 for this caller. Anyone may send the header, but it changes only their own reply."""

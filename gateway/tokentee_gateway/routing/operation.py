@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
+import msgspec
+from msgspec import Struct
 from starlette.types import ASGIApp
 
 from tokentee_gateway.routing.context import Context
@@ -43,6 +45,14 @@ class Operations(list[Operation]):
             return handler
 
         return decorate
+
+
+def parameters_of(query: type[Struct]) -> tuple[Json, ...]:
+    (fields,) = msgspec.json.schema_components([query])[1].values()
+    return tuple(
+        {"in": "query", "name": name, "description": schema.pop("description"), "schema": schema}
+        for name, schema in fields["properties"].items()
+    )
 
 
 def parameter(where: str, name: str, description: str, **schema: Any) -> Json:

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from tokentee.errors import ApiError
+from tokentee.message import OnBusy
 from tokentee_core.announcement import UNANNOUNCED, Announcement
 from tokentee_core.blobs import Blobs
 from tokentee_core.config.overrides import override, override_params
@@ -14,10 +15,11 @@ from tokentee_core.config.upstream import SEGMENT, Upstream
 from tokentee_core.entries import to_json
 from tokentee_core.errors import invalid
 from tokentee_core.passthrough import Call
-from tokentee_core.store import tasks
 from tokentee_core.store.records import Receipt, Submission
+from tokentee_core.store.submit import submit as store_task
 from tokentee_gateway import metrics
 from tokentee_gateway.routing.context import Context, checked_name
+from tokentee_gateway.routing.reservation import most_output
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +35,8 @@ _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 PUBLISHED_BY = "publisher"
 """What a published task has for its upstream."""
 
-User = Annotated[str, Meta(min_length=1, max_length=256)]
+LONGEST_USER = 256
+User = Annotated[str, Meta(min_length=1, max_length=LONGEST_USER)]
 
 
 class NewTask(Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
@@ -48,6 +51,7 @@ class NewTask(Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):
     params: dict[str, str] = {}
     metadata: Any = None
     cancel_if_unwatched_for: Annotated[float, Meta(gt=0, le=86400)] | None = None
+    on_busy: OnBusy = "parallel"
 
 
 async def require_upstream(context: Context, upstream: str) -> Announcement | None:
@@ -89,12 +93,15 @@ async def submit(
         if name is not None:
             checked_name(field, name)
     access.require_channel("publish" if new.publish else "submit", new.channel)
+    if new.on_busy == "interrupt":
+        access.require_scope("cancel")
     if will_read:
         access.require_scope("read")
         context.hub.require_room(access, can_resume=can_resume)
     if new.metadata is not None and len(to_json(new.metadata)) > MOST_METADATA_BYTES:
         raise ApiError(413, "metadata_too_large", f"metadata is larger than {MOST_METADATA_BYTES} bytes as JSON.")
-    if call and call.route.role != "generate" and new.channel:
+    is_look_up = call is not None and call.route.role != "generate"
+    if is_look_up and new.channel:
         new.channel = LOOK_UPS_OF + new.channel
     request, params = _check_published(new) if new.publish else await _check_request(context, new, call)
     traceparent = context.request.headers.get("traceparent", "")
@@ -110,14 +117,18 @@ async def submit(
         metadata=new.metadata,
         cancel_if_unwatched_for=new.cancel_if_unwatched_for,
         traceparent=traceparent if _TRACEPARENT.fullmatch(traceparent) else None,
-        by_token=context.access.token is not None,
+        token_channel=access.channel,
+        limits=access.limits,
+        system=access.system,
+        most_output=lambda: 0 if is_look_up else most_output(access, context.upstreams.known(new.upstream), request),
+        on_busy=new.on_busy,
         call=call,
         user=new.user,
         publish=new.publish,
         start_within=new.start_within,
     )
     context.blobs = Blobs()  # A stream keeps its context for as long as it lasts.
-    receipt = await tasks.submit(context.store, submission)
+    receipt = await store_task(context.store, submission)
     if receipt.is_new:
         metrics.SUBMITS.labels(context.access.tenant, new.upstream).inc()
         ids = {"taskId": receipt.task_id, "msgId": new.msg_id or receipt.task_id}

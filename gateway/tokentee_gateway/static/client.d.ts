@@ -124,6 +124,9 @@ export type ClientOptions = ({ channel: string; taskId?: never } | { taskId: str
   patience?: number;
 };
 
+/** What a submit does if its channel has another bubble's unfinished task. "interrupt" needs the cancel scope. */
+export type OnBusy = "parallel" | "queue" | "interrupt" | "reject";
+
 export interface SendOptions {
   /** Random by default. Sending the same msgId, step and request again makes no second answer. */
   msgId?: string;
@@ -132,6 +135,7 @@ export interface SendOptions {
   params?: Record<string, string>;
   metadata?: unknown;
   cancelIfUnwatchedFor?: number;
+  onBusy?: OnBusy;
 }
 
 /** Each function works when detached from the object. */
@@ -168,6 +172,7 @@ export interface NewTask {
   step?: number;
   metadata?: unknown;
   user?: string;
+  onBusy?: OnBusy;
   cancelIfUnwatchedFor?: number;
   /** Seconds until the first batch is due, if another process publishes. */
   startWithin?: number;

@@ -58,6 +58,9 @@ RULES = {
     | RIVALS
     | {"other task's token", "other channel's token", "rival's token for the task"},
     "GET /v1/tasks": KEY_ONLY,
+    "GET /v1/usage": KEY_ONLY,
+    "DELETE /v1/users/{user:path}": KEY_ONLY,
+    "DELETE /v1/channels/{channel}": KEY_ONLY,
     "GET /v1/tasks/{taskId}": for_task("read"),
     "GET /v1/tasks/{taskId}/events": for_task("read"),
     "POST /v1/tasks/{taskId}/cancel": for_task("cancel"),
@@ -145,7 +148,7 @@ async def running_task(stack, route, channel):
     if route in ("POST /v1/tasks/{taskId}/events", "GET /v1/tasks/{taskId}/status"):
         return await stack.api.open_task(channel=channel, msgId="m")
     if not route.endswith("/reply"):
-        return await stack.api.submit(case, channel=channel, msgId="m")
+        return await stack.api.submit(case, channel=channel, msgId="m", user=channel)
     named = {"X-Channel": channel, "X-Call-Id": "m"}
     async with await stack.api.request("POST", "/v1/chat/completions", named, json=case.request) as response:
         return {"taskId": response.headers["x-task-id"]}
@@ -169,8 +172,9 @@ async def test_who_gets_in(keyed, route):
         task, upstream = await running_task(keyed, route, channel), UPSTREAM_FOR.get(route, "default")
         options = credentials(channel, task["taskId"], upstream)[kind]
         options["headers"] = options.get("headers", {}) | {"X-Channel": channel, "X-Upstream": upstream}
-        options["params"] = options.get("params", {}) | {"batch": "1"}
+        options["params"] = options.get("params", {}) | ({"batch": "1"} if route.endswith("/events") else {})
         path = template.replace("{path:path}", "models" if method == "GET" else "chat/completions")
+        path = path.replace("{user:path}", channel)
         path = path.format(taskId=task["taskId"], channel=channel, chatId=channel, msgId="m", upstream=upstream)
 
         statuses[kind], code = await refusal(anyone, method, path, body_for(route, channel, answer), **options)

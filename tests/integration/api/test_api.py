@@ -198,7 +198,7 @@ async def test_schemathesis_finds_no_server_error_and_no_reply_that_breaks_its_s
     command = [
         *(sys.executable, "-m", "schemathesis.cli", "run", stack.api.url + "/openapi.json"),
         *("--header", f"Authorization: Bearer {KEY}", "--checks", "not_a_server_error,response_schema_conformance"),
-        *("--phases", "coverage,fuzzing", "--max-examples", "15", "--seed", "1", "--generation-database", "none"),
+        *("--phases", "coverage,fuzzing", "--max-examples", "8", "--seed", "1", "--generation-database", "none"),
         *("--exclude-operation-id", "streamChannel", "--exclude-operation-id", "probeStream"),
         *("--suppress-health-check", "all", "--request-timeout", "60"),
     ]

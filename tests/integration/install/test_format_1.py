@@ -91,7 +91,13 @@ async def test_finished_tasks_event_ids_msg_ids_and_tokens(stack):
     assert [task["status"] for task in tasks] == ["completed", "completed", "failed", "cancelled"]
     assert holds([await stack.api.get(task) for task in tasks], stored)
     assert holds((await stack.api.using(page_token).call("GET", "/v1/channels/c"))[1]["tasks"], stored)
-    assert len((await stack.api.call("GET", "/v1/tasks"))[1]["tasks"]) == 4
+
+    async def are_found(expected, **query):
+        found = (await stack.api.call("GET", "/v1/tasks", params=query))[1]["tasks"]
+        return [task["taskId"] for task in found] == [task["taskId"] for task in expected]
+
+    await until(lambda: are_found(tasks[::-1]))
+    assert await are_found(tasks[1::-1], msgId="m") and await are_found(tasks[2:3], status="failed")
     for index in (0, 2, 3):
         assert holds(await stack.api.using(None).events(tasks[index]["eventsUrl"]), logs[index])
     snapshot, done = await stack.api.events(tasks[1])
@@ -169,3 +175,20 @@ async def test_a_rolling_deploy_with_both_releases_running(stack):
     for stream in streams:
         await stream.until_text("old worker, new worker")
         assert (await stream.until("done"))["status"] == "completed"
+
+    # The old gateway ends a task that no new process has seen, and leaves.
+    unseen = await old_gateway.api.open("/v1/channels/c/events?msgId=unseen")
+    await old_gateway.api.call("POST", "/v1/channels/c/messages/unseen/cancel")
+    await old_gateway.api.submit({}, channel="c", msgId="unseen")
+    await unseen.until("done")
+    old_gateway.signal(signal.SIGTERM)
+
+    async def statuses():
+        return [task["status"] for task in (await new_gateway.api.call("GET", "/v1/tasks"))[1]["tasks"]]
+
+    await until(lambda: _equals(statuses, ["cancelled", "completed", "completed"]))
+    assert (await new_gateway.api.call("GET", "/v1/tasks?status=running"))[1]["tasks"] == []
+
+
+async def _equals(read, expected):
+    return await read() == expected

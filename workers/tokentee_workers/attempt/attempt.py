@@ -22,6 +22,7 @@ from tokentee_workers.providers.base.provider import Provider
 from tokentee_workers.upstream.body_reader import BodyReader
 from tokentee_workers.upstream.caller import Caller, Prepared
 from tokentee_workers.upstream.client import Request
+from tokentee_workers.upstream.permits import Permit
 from tokentee_workers.upstream.response import Response
 from tokentee_workers.writing.flusher import Flusher
 from tokentee_workers.writing.write_buffer import FULL, WriteBuffer
@@ -58,10 +59,16 @@ class Attempt:
     _prepared: Prepared
 
     def __init__(
-        self, buffer: WriteBuffer, flusher: Flusher, callers: Sequence[Caller], settings: Settings, memory: Loan
+        self,
+        buffer: WriteBuffer,
+        flusher: Flusher,
+        callers: Sequence[Caller],
+        settings: Settings,
+        memory: Loan,
+        permit: Permit,
     ) -> None:
         self.buffer = buffer
-        self._memory = memory
+        self._memory, self._permit = memory, permit
         self._state = State.CONNECTING
         self._claim = buffer.claim
         self._plan = Plan(buffer, callers, flusher)
@@ -178,6 +185,7 @@ class Attempt:
 
     async def _prepare(self) -> None:
         self._request, self._prepared = await self._plan.prepare()
+        await self._permit.change_to(self._caller.upstream.name)
         self._stop_call = self._prepared.stop_call
         self._watchdog.allow_silence(self._caller.upstream.silence_timeout)
 

@@ -22,6 +22,8 @@ def with_fallbacks(caller: Caller, callers: Mapping[str, Caller]) -> list[Caller
             cause = f"{name} is not of kind {upstream.kind}, and requests are not translated"
         elif not {*callers[name].params} <= {*caller.params}:
             cause = f"the url of {name} has a placeholder that this one lacks"
+        elif caller.system and not callers[name].system:
+            cause = f"{name} has no system, so it would take the caller's. Set system on it too"
         else:
             continue
         raise SettingsError(f"Invalid setting {upstream.where('fallback')}: {cause}.")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tokentee.events import Done, Error
 from tokentee_core.store.records import Claim
-from tokentee_core.usage import count_tokens
+from tokentee_core.store.task_log import log_ending, task_fields
 from tokentee_workers import metrics
 
 log = logging.getLogger(__name__)
@@ -45,15 +45,8 @@ class Report:
 
     def ended(self, done: Done, now: float) -> None:
         metrics.FINISHED.labels(self._upstream, done.status).inc()
-        if done.usage:
-            count_tokens(self._claim.job.tenant, self._upstream, done.usage.total_tokens, done.usage.output_tokens)
-        # An upstream's message may quote the prompt, so only the code is logged.
-        if done.error:
-            log.warning("task failed", extra={"fields": self._fields(code=done.error.code)})
-        else:
-            log.info("task completed", extra={"fields": self._fields(seconds=round(now - self._began, 3))})
+        log_ending(self._fields(seconds=round(now - self._began, 3)), done)
 
     def _fields(self, **more: object) -> dict[str, object]:
         job = self._claim.job
-        ids = {"taskId": self._claim.task_id.decode(), "msgId": job.about.msg_id}
-        return ids | {"tenant": job.tenant, "upstream": self._upstream} | more
+        return task_fields(self._claim.task_id.decode(), job.tenant, job.about, job.traceparent) | more

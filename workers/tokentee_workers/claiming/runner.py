@@ -11,9 +11,10 @@ from tokentee_core.store.partition import Partition
 from tokentee_core.store.records import Claim, Claimed
 from tokentee_workers.attempt.attempt import Attempt
 from tokentee_workers.attempt.report import crash_message, log_crash
+from tokentee_workers.upstream.permits import Permit
 from tokentee_workers.writing.flusher import Flusher
 
-NewAttempt = Callable[[Claim, Flusher, Loan], Attempt]
+NewAttempt = Callable[[Claim, Flusher, Loan, Permit], Attempt]
 
 
 class Runner:
@@ -36,12 +37,12 @@ class Runner:
     def fences(self) -> set[bytes]:
         return set(self._tasks)
 
-    def start(self, claimed: Claimed, on_end: Callable[[], None]) -> None:
+    def start(self, claimed: Claimed, permit: Permit, on_end: Callable[[], None]) -> None:
         def ended(_: object) -> None:
             del self._tasks[claimed.fence]
             on_end()
 
-        self._tasks[claimed.fence] = task = self._background.start(self._run(claimed))
+        self._tasks[claimed.fence] = task = self._background.start(self._run(claimed, permit))
         task.add_done_callback(ended)
 
     def revoke(self, fence: bytes) -> None:
@@ -50,7 +51,7 @@ class Runner:
         elif task := self._tasks.get(fence):
             task.cancel()
 
-    async def _run(self, claimed: Claimed) -> None:
+    async def _run(self, claimed: Claimed, permit: Permit) -> None:
         # A claim that a failover loses leaves no trace of its call. If it has survived, reconciling queues it again.
         if not await self._partition.replication.confirm():
             return
@@ -58,7 +59,7 @@ class Runner:
             with Loan(self._requests, (claimed.tenant,)) as memory:
                 await memory.take(claimed.job_size)
                 claim = await work.until_available(partial(work.fetch_job, self._partition, claimed))
-                self._attempts[claimed.fence] = attempt = self._new_attempt(claim, self.flusher, memory)
+                self._attempts[claimed.fence] = attempt = self._new_attempt(claim, self.flusher, memory, permit)
                 await attempt.run()
             await self.flusher.replicated(attempt.buffer)
         except Exception as bug:

@@ -1,6 +1,7 @@
 """A worker's concurrency, which its partitions and its upstreams share."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 
 
 class Slots:
@@ -26,6 +27,15 @@ class Slots:
         return {
             upstream: max(free - min(self._kept, all_unmet - own), min(free, own)) for upstream, own in unmet.items()
         }
+
+    @contextmanager
+    def reserving(self, count: int) -> Iterator[None]:
+        self.reserved += count
+        try:
+            yield
+        finally:
+            self.reserved -= count
+            self.wake_next()
 
     def change(self, upstream: str, by: int) -> None:
         self.used += by

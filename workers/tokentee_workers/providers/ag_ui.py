@@ -4,7 +4,7 @@ from collections.abc import Collection
 from secrets import token_hex
 from typing import Any
 
-from tokentee_core.announcement import ChatTemplate
+from tokentee_core.announcement import ChatTemplate, message_roles
 from tokentee_core.config.upstream import Upstream
 from tokentee_core.passthrough import Dialect
 from tokentee_workers.failure import Failure, from_stream
@@ -14,6 +14,7 @@ from tokentee_workers.providers.base.values import count_in, parsed, text_in, us
 
 _REASONING = ("REASONING_MESSAGE_CONTENT", "REASONING_MESSAGE_CHUNK", "THINKING_TEXT_MESSAGE_CONTENT")
 # These frame other events, repeat the conversation, or hold a framework's inner prompts.
+_SYSTEM = {"id": "system", "role": "system", "content": "$text"}
 _LEFT_OUT = ("TEXT_MESSAGE_", "REASONING_", "THINKING_", "MESSAGES_SNAPSHOT", "RAW")
 _OF_EVERY_EVENT = ("type", "timestamp", "rawEvent")
 _COUNTS = ("inputTokens", "outputTokens", "reasoningTokens", "cachedInputTokens", "cacheWriteInputTokens")
@@ -21,10 +22,12 @@ _COUNTS = ("inputTokens", "outputTokens", "reasoningTokens", "cachedInputTokens"
 
 class AgUi(Agent):
     example_url = "http://localhost:9000/agent"
-    chat = ChatTemplate(request={"messages": "$messages"})
+    chat = ChatTemplate(
+        request={"messages": "$messages"}, roles=message_roles("user", "assistant") | {"system": _SYSTEM}
+    )
     routes = chat_routes("ag-ui", channel_field="threadId", name_field="runId")
     dialect = Dialect(error='{"type":"RUN_ERROR","message":$message,"code":$code}', heartbeat=": ping\n\n")
-    echo_signs = (b'"RUN_STARTED"',)
+    echo_signs = (b'"RUN_STARTED"', b'"MESSAGES_SNAPSHOT"')
 
     @classmethod
     def request(cls, upstream: Upstream, body: dict[str, Any], written_endpoint: str) -> RequestParts:
@@ -37,6 +40,8 @@ class AgUi(Agent):
     @classmethod
     def without_echo(cls, event: dict[str, Any], hidden: Collection[str]) -> dict[str, Any]:
         """The client requires some fields of `input`, so it goes as a whole."""
+        if event.get("type") == "MESSAGES_SNAPSHOT" and "system" in hidden and isinstance(event.get("messages"), list):
+            return event | {"messages": [each for each in event["messages"] if value_in(each, "role") != "system"]}
         return without(event, ["input"]) if event.get("type") == "RUN_STARTED" and hidden else event
 
     def setup(self) -> None:

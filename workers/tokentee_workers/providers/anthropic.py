@@ -92,6 +92,7 @@ class Anthropic(Provider):
     )
     dialect = Dialect(
         error='{"type":"error","error":{"type":"api_error","code":$code,"message":$message}}',
+        rate_limit_error='{"type":"error","error":{"type":"rate_limit_error","code":$code,"message":$message}}',
         error_event="event: error\ndata: $error\n\n",
         headers=("anthropic-version", "anthropic-beta"),
         query=("beta", "limit", "after_id", "before_id"),

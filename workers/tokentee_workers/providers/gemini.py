@@ -72,6 +72,9 @@ class Gemini(Provider):
     # Google's Python SDK takes a comment for JSON.
     dialect = Dialect(
         error='{"error":{"code":$status,"message":$message,"status":$code}}',
+        rate_limit_error=(
+            '{"error":{"code":429,"message":$message,"status":"RESOURCE_EXHAUSTED","details":[{"reason":$code}]}}'
+        ),
         heartbeat="\n",
         query=("alt", "pageSize", "pageToken"),
     )

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from tokentee.events import Delta, Reasoning
+from tokentee_core.config.overrides import remove
 from tokentee_core.config.upstream import Upstream
 from tokentee_core.passthrough import Dialect, Route
 from tokentee_workers.failure import from_stream
@@ -69,6 +70,11 @@ class Ollama(Provider):
     @classmethod
     def request(cls, upstream: Upstream, body: dict[str, Any], written_endpoint: str) -> RequestParts:
         return RequestParts("/api/generate" if "prompt" in body else "/api/chat", body | {"stream": True})
+
+    @classmethod
+    def with_system(cls, body: dict[str, Any], text: str) -> dict[str, Any]:
+        """/api/generate has a field for it, which `raw` or a `template` would get round. /api/chat ignores that."""
+        return super().with_system(remove(body, ["raw", "template"]), text) | {"system": text}
 
     @classmethod
     def without_echo(cls, event: dict[str, Any], hidden: Collection[str]) -> dict[str, Any]:

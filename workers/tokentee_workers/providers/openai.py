@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from tokentee.events import Data, Delta, Reasoning, Usage
+from tokentee_core.config.overrides import remove
 from tokentee_core.config.upstream import Upstream
 from tokentee_core.entries import REFUSAL
 from tokentee_core.passthrough import Call, Dialect
@@ -139,6 +140,11 @@ class ChatCompletions(Provider):
         if adds_usage := lacks_usage and msgspec.convert(upstream.options, _Options).include_usage:
             body["stream_options"] = options | {"include_usage": True}
         return RequestParts(call.path, body, adds_usage=adds_usage)
+
+    @classmethod
+    def with_system(cls, body: dict[str, Any], text: str) -> dict[str, Any]:
+        """OpenRouter takes a `prompt` in place of messages."""
+        return super().with_system(remove(body, ["prompt"]), text)
 
     @classmethod
     def is_only_usage(cls, event: dict[str, Any]) -> bool:

@@ -62,6 +62,15 @@ class AnyStream(Provider):
     def request(cls, upstream: Upstream, body: dict[str, Any], written_endpoint: str) -> RequestParts:
         return RequestParts("", body)
 
+    @classmethod
+    def with_system(cls, body: dict[str, Any], text: str) -> dict[str, Any]:
+        """Only its owner knows what the other fields mean, so they stay."""
+        return (
+            body
+            | super().with_system({"messages": body["messages"]} if "messages" in body else {}, text)
+            | {"system": text}
+        )
+
     def setup(self) -> None:
         self._options = msgspec.convert(self.upstream.options, _Options)
         self._text_event, self._splitter = self._options.text_event, CallSplitter(self)

@@ -13,15 +13,14 @@ from multidict import CIMultiDict
 from tokentee.events import Error
 from tokentee_core.announcement import Announcement
 from tokentee_core.concurrency import yield_after_bulk
-from tokentee_core.config.overrides import merge, override, override_params
+from tokentee_core.config.overrides import merge, output_limit, override, override_params, system_prompt
 from tokentee_core.config.upstream import Upstream
-from tokentee_core.passthrough import Call
-from tokentee_core.store.records import Claim, StopCall
+from tokentee_core.store.records import Claim, Job, StopCall
 from tokentee_core.usage import estimate_output
 from tokentee_workers.failure import Failure, cannot_go_on, from_status
 from tokentee_workers.providers import providers
 from tokentee_workers.providers.base.look_up import LookUp
-from tokentee_workers.providers.base.provider import Provider, RequestParts
+from tokentee_workers.providers.base.provider import Provider
 from tokentee_workers.providers.base.remote_tools import has_remote_tools
 from tokentee_workers.providers.base.values import without
 from tokentee_workers.upstream.body_reader import BodyReader
@@ -79,7 +78,9 @@ class Caller:
         self._client = HttpClient(connector, scheduler)
         self.redact, self.params = endpoint.redact, endpoint.params
         self.breaker = Breaker()
+        self.system = system_prompt(upstream.system, upstream.overrides)
         settings = without(upstream.defaults | upstream.overrides, ["model"])
+        settings |= dict.fromkeys(("system", "instructions"), self.system) if self.system else {}
         self.set_by_operator = frozenset(name for route in self.provider.routes for name in route.adapt(settings))
         """The request fields whose values the holder of a token must not learn."""
         texts = sorted(set(_spellings_in(settings)), key=len, reverse=True)
@@ -96,6 +97,7 @@ class Caller:
             fingerprint=self.upstream.fingerprint,
             choice_fields=[] if self.provider.takes_any_request else choice_fields,
             chat=self.provider.chat,
+            output_limit=output_limit(self.upstream.overrides),
             routes=list(self.provider.routes),
             dialects={route.api: providers()[route.api].dialect for route in self.provider.routes},
         )
@@ -105,11 +107,8 @@ class Caller:
         params = job.params and override_params(job.params, upstream.overrides)
         kind, request = providers()[call.route.api] if call else self.provider, msgspec.json.decode(job.request)
         await yield_after_bulk(len(job.request))
-        if call:
-            parts = self._pass_on(kind, request, call, endpoint.written_endpoint(params))
-        else:
-            body = override(merge(upstream.defaults, request), upstream.overrides)
-            parts = kind.request(upstream, dict(body), endpoint.written_endpoint(params))
+        body, written = self._body(kind, request, job), endpoint.written_endpoint(params)
+        parts = kind.pass_on(upstream, body, call, written) if call else kind.request(upstream, body, written)
         fits_prefill = bool(kind.prefill and kind.prefill.fits(parts.body))
         if text_so_far:
             if not (kind.prefill and fits_prefill and upstream.continuation):
@@ -135,11 +134,16 @@ class Caller:
         url = self._endpoint.url(run.params, kind.replay_path(run.path))
         return Request(url, self._headers(kind, claim), b"", True, "GET"), Prepared(kind, run, Changes(), True)
 
-    def _pass_on(self, kind: type[Provider], request: dict[str, Any], call: Call, written: str) -> RequestParts:
-        if call.by_token and self.set_by_operator:
-            request = without(request, kind.echo_options)
-        defaults, overrides = map(call.route.adapt, (self.upstream.defaults, self.upstream.overrides))
-        return kind.pass_on(self.upstream, dict(override(merge(defaults, request), overrides)), call, written)
+    def _body(self, kind: type[Provider], request: dict[str, Any], job: Job) -> dict[str, Any]:
+        """The request with all that the operator sets."""
+        call, defaults, overrides = job.call, self.upstream.defaults, self.upstream.overrides
+        if call:
+            defaults, overrides = call.route.adapt(defaults), call.route.adapt(overrides)
+            request = without(request, kind.echo_options) if call.by_token and self.set_by_operator else request
+        body = override(merge(defaults, request), overrides)
+        if (system := self.system or job.system) and (not call or call.route.role == "generate"):
+            body = kind.with_system(body, system)
+        return dict(body)
 
     def _headers(self, kind: type[Provider], claim: Claim) -> CIMultiDict[str]:
         """The operator's win over the caller's, except that lists of beta features add up."""

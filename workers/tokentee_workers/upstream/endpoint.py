@@ -80,6 +80,8 @@ class Endpoint:
         methods = prefill.methods if (prefill := providers()[kind].prefill) else ()
         if self._upstream.continuation not in (None, *methods):
             raise self._invalid("continuation", f"the kind {kind} has {' and '.join(methods) or 'no such method'}")
+        if self._upstream.system and not providers()[kind].chat.takes_system:
+            raise self._invalid("system", f"an upstream of kind {kind} keeps its own system prompt")
         return providers()[kind]
 
     def _parse(self, setting: str, text: str, example: str) -> SplitResult:

@@ -106,6 +106,7 @@ async def run_to_end(outgoing: Outgoing, source: AsyncIterable[Given]) -> None:
     try:
         async with interruptible(outgoing), AsyncExitStack() as exits:
             exits.push_async_callback(close_source, source)
+            await outgoing.has_turn.wait()
             if not outgoing.is_stopped:
                 async for item in source:
                     if type(item) is str and outgoing.takes_more:  # Nearly every item is, and this saves three calls.

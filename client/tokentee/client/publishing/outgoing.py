@@ -43,6 +43,8 @@ class Outgoing:
         self.failing_since: float | None = None
         self.answered, self.has_room, self.is_over = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self.has_room.set()
+        self.has_turn = asyncio.Event()
+        """It is set once the task is no longer queued behind others of its channel."""
         self.on_stop: Callable[[], object] = lambda: None
         """It is called once, if the publishing code is to stop."""
         self.is_stopped = False
@@ -136,7 +138,9 @@ class Outgoing:
         self._stop()
 
     def hear(self, status: str, error: Error | None) -> None:
-        if status != "running":
+        if status == "running":
+            self.has_turn.set()
+        elif status != "queued":
             self.end(status, ApiError(409, error.code, error.message) if error else None)
 
     def end(self, status: str, error: ApiError | None = None) -> None:
@@ -147,6 +151,7 @@ class Outgoing:
         self._drop_events()
         self._stored.clear()
         self.answered.set()
+        self.has_turn.set()
         self.is_over.set()
         if not self.has_ending or self.error:
             self._stop()

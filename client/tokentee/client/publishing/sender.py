@@ -23,6 +23,15 @@ SLOWEST_LINE = 100_000
 WAIT_FOR_END = 20
 
 
+async def _unless_cancelled(outgoing: Outgoing, event: asyncio.Event) -> None:
+    """Waits for the event. If the wait is cancelled, the task fails."""
+    try:
+        await event.wait()
+    except BaseException:
+        outgoing.fail(ApiError(409, "publisher_error", "The publishing code was cancelled before it began."))
+        raise
+
+
 class Sender:
     def __init__(self, http: Transport) -> None:
         self._http = http
@@ -37,17 +46,18 @@ class Sender:
         outgoing, name = Outgoing(task_id, self._flush), secrets.token_hex(8)
         self._heads[outgoing] = b'{"taskId":"%b","publisher":"%b","batch":' % (task_id.encode(), name.encode())
         self._flush(outgoing)
-        try:
-            await outgoing.answered.wait()
-        except BaseException:
-            outgoing.fail(ApiError(409, "publisher_error", "The publishing code was cancelled before it began."))
-            raise
+        await _unless_cancelled(outgoing, outgoing.answered)
         if outgoing.error:
             raise outgoing.error
         self._start(self._listen(outgoing))
         if not self._is_keeping_alive:
             self._is_keeping_alive = True
             self._start(self._keep_alive())
+        return outgoing
+
+    async def begin_in_turn(self, task_id: str) -> Outgoing:
+        outgoing = await self.begin(task_id)
+        await _unless_cancelled(outgoing, outgoing.has_turn)
         return outgoing
 
     async def close(self) -> None:

@@ -45,6 +45,7 @@ def claim(worker: str, demand: Demand) -> ScriptCall[tuple[int, list[Claimed]]]:
     arguments: list[Argument] = [worker, demand.load, demand.concurrency, demand.wanted]
     for name, wanted in demand.wanted_of.items():
         arguments += (name, wanted, flag(name in demand.restartable))
+        arguments += (demand.concurrency_of.get(name, 0), b" ".join(demand.tickets.get(name, ())))
     return ScriptCall("claim", arguments, decode)
 
 

@@ -25,6 +25,6 @@ def entries_in(notice: Notice) -> Iterator[tuple[bytes, Entry]]:
     return zip(word, zip(word, word, word, word, strict=False), strict=False)
 
 
-def orders_in(notice: Notice) -> tuple[bool, list[bytes]]:
-    """Whether there are tasks to claim, and the fences that have been revoked."""
-    return b"claim" in notice, [word for word in notice if word != b"claim"]
+def orders_in(notice: Notice) -> tuple[bool, bool, list[bytes]]:
+    """Whether there are tasks to claim, whether a line has permits free, and the fences that have been revoked."""
+    return b"claim" in notice, b"line" in notice, [word for word in notice if word.isdigit()]

@@ -44,6 +44,8 @@ class Outcome(Enum):
     """Some of this batch is stored, and was not like this."""
     LOST = b"lost"
     """Redis no longer has the parts before this one."""
+    NOT_STARTED = b"not_started"
+    """The task waits for its turn in its channel."""
     SKIPS_CALL = b"skips_call"
 
 

@@ -14,7 +14,6 @@ from tokentee_core.store.records import (
     About,
     CatchUp,
     LatestTask,
-    ListedTask,
     Overview,
     Profile,
     Queue,
@@ -150,12 +149,11 @@ class RecordParser:
 
 def overview(tenant: str) -> ScriptCall[Overview]:
     def decode(reply: Any) -> Overview:
-        workers, queues, unfinished, latest = reply
+        workers, queues, unfinished = reply
         return Overview(
             [replace(msgspec.json.decode(found, type=Profile), is_draining=not serves) for found, serves in workers],
             {name.decode(): Queue(depth, micros / 1e6) for name, depth, micros in queues},
             unfinished,
-            [ListedTask(bool(is_open), int(float(created)), task_id.decode()) for is_open, created, task_id in latest],
         )
 
     return ScriptCall("overview", (tenant,), decode)

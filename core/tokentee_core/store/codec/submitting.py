@@ -8,27 +8,37 @@ import msgspec
 from tokentee.events import Queued
 from tokentee_core.config.settings import Settings
 from tokentee_core.entries import pack, to_json
+from tokentee_core.store.codec.quotas import refusal_in
 from tokentee_core.store.codec.script import ScriptCall, flag, millis, sized_task, unchanged
 from tokentee_core.store.records import (
     About,
+    Charge,
     Job,
     Receipt,
+    Refusal,
     SizedTask,
     Submission,
     SubmitOutcome,
 )
+from tokentee_core.store.topics import payer_of
 
 LOOK_UP_STAYS = 60
 """Its gateway erases it once it is delivered. This is for one that dies first."""
 
+BUBBLE_STAYS_STOPPED = 600
+
 decode_job = msgspec.json.Decoder(Job).decode
 
 
-def encode_job(new: Submission, about: About) -> list[bytes]:
-    """Returns it in pieces."""
+def bubble_stays_stopped(settings: Settings) -> float:
+    return min(BUBBLE_STAYS_STOPPED, settings.task_retention)
+
+
+def encode_job(new: Submission, about: About) -> bytes:
+    """It lacks the submission's blobs."""
     request: Any = new.request  # Making it a Raw first would copy megabytes once more.
-    job = Job(new.tenant, about, new.metadata, new.params, new.traceparent, request, new.call)
-    return new.blobs.put_back(msgspec.json.encode(job))
+    job = Job(new.tenant, about, new.metadata, new.params, new.traceparent, request, new.call, new.system)
+    return msgspec.json.encode(job)
 
 
 def append_job(task_id: str, start: int, part: bytes, stays: float, as_list: bool) -> ScriptCall[None]:
@@ -48,10 +58,14 @@ class Placement(NamedTuple):
     """The task's `channel` and `bubble`, as far as it has them."""
     digest: str | None
     job_size: int
+    charge: Charge | None
 
 
-def submit(new: Submission, placement: Placement, settings: Settings, tenant_bytes: int) -> ScriptCall[Receipt]:
-    task_id, about, topics, digest, job_size = placement
+def submit(
+    new: Submission, placement: Placement, quota: Charge | Refusal | None, settings: Settings, tenant_bytes: int
+) -> ScriptCall[Receipt]:
+    """`quota` is the charge that the script is to make, or the refusal that another partition has given."""
+    task_id, about, topics, digest, job_size, charge = placement
     is_look_up = new.call is not None and new.call.route.role != "generate"
     retention = min(settings.task_retention, LOOK_UP_STAYS) if is_look_up else settings.task_retention
     fields = {
@@ -61,7 +75,10 @@ def submit(new: Submission, placement: Placement, settings: Settings, tenant_byt
         "step": new.step,
         **topics,
         "digest": digest,
-        "byToken": 1 if new.by_token and new.channel else None,
+        "byToken": 1 if new.token_channel and new.channel else None,
+        "user" if new.user else "payer": payer_of(new.tenant, new.user, new.token_channel),
+        "reserved": charge.tokens if charge and charge.tokens else None,
+        "trace": new.traceparent,
         "grace": millis(new.cancel_if_unwatched_for) if new.cancel_if_unwatched_for else None,
         "keep": millis(retention),
         "keepLog": millis(min(settings.log_retention, retention)),
@@ -73,7 +90,7 @@ def submit(new: Submission, placement: Placement, settings: Settings, tenant_byt
         "silence": millis(settings.publisher_timeout) if new.publish else None,
     }
     starts_within = new.start_within or (settings.publisher_timeout if new.publish else settings.queue_timeout)
-    limits = {
+    limits: dict[str, object] = {
         "tenant": settings.max_unfinished_per_tenant,
         "queue": settings.max_queue,
         "queueTimeout": millis(starts_within),
@@ -81,9 +98,13 @@ def submit(new: Submission, placement: Placement, settings: Settings, tenant_byt
         "tenantBytes": tenant_bytes,
         "channelBytes": settings.max_stored_bytes_per_token,
     }
+    if quota:
+        limits["charge" if isinstance(quota, Charge) else "refusal"] = quota
+    if new.on_busy != "parallel":
+        limits |= {"onBusy": new.on_busy, "stoppedFor": millis(bubble_stays_stopped(settings))}
 
-    def decode(reply: list[bytes]) -> Receipt:
-        return Receipt(SubmitOutcome(reply[0]), reply[1].decode(), int(reply[2]))
+    def decode(reply: list[Any]) -> Receipt:
+        return Receipt(SubmitOutcome(reply[0]), reply[1].decode(), int(reply[2]), *map(refusal_in, reply[3:]))
 
     stored = to_json({name: str(value) for name, value in fields.items() if value is not None})
     _, queued = pack(Queued(new.step, new.metadata))

@@ -3,6 +3,7 @@
 -- Input:   worker, the number of its previous batch, this batch's number,
 --          then for each entry: taskId, fence, head, body, "1" if it joins the transcript record before it
 -- Result:  {"ok", the fences that were refused...}, or {"lost", the last batch that Redis has}
+-- Needs:   entries
 --
 -- lib/entries.lua lists the heads. One more is "s" with an upstream's name, for its stop call.
 local worker, previous, batch = ARGV[1], ARGV[2], ARGV[3]

@@ -4,6 +4,7 @@
 --          may have
 -- Result:  {how many tasks it cancelled, {step, taskId, its size}..., the next cursor or nil at the end},
 --          or nil past a limit
+-- Needs:   topic slice
 local bubble, cursor, remember_for = ARGV[1], ARGV[2], ARGV[3]
 run_even_if_full()
 

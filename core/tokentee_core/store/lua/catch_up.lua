@@ -3,6 +3,7 @@
 -- Input:   tenant, taskId, gateway, the id that the viewer has, the id to read up to or "+" for now,
 --          "1" for the whole transcript, the most bytes to return
 -- Result:  {1 if the log holds both ids, the slice}, or nil if there is no such task
+-- Needs:   topic slice
 local tenant, task_id, gateway, after, upto, whole = unpack(ARGV, 1, 6)
 inline_room = tonumber(ARGV[7])
 

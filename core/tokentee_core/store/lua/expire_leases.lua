@@ -2,6 +2,7 @@
 --
 -- Input:   the lease's length, orphan_timeout, "1" if the caller is a worker
 -- Result:  {how many tasks were taken from a worker, 1 if more is left}
+-- Needs:   topic sweep
 local orphan_timeout, by_worker = tonumber(ARGV[2]), ARGV[3] == '1'
 run_even_if_full()
 local members = overdue('leases', ARGV[1])

@@ -2,6 +2,7 @@
 --
 -- Input:   the lease's length
 -- Result:  {how many it failed, 1 if more are left}
+-- Needs:   publisher topic sweep
 run_even_if_full()
 return sweep_tasks('publishers', ARGV[1], function(task)
   local deadline = (call('HGET', task.key, 'heard') or 0) + task.silence

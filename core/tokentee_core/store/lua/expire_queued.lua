@@ -2,20 +2,30 @@
 --
 -- Input:   the lease's length
 -- Result:  {how many it failed, 1 if more are left}
-local function time_out(task)
-  if task.ended then
-    return
-  elseif task.attempt ~= '0' then
-    return fail_orphan(task)
+-- Needs:   topic sweep
+local function check_turn(task)
+  local open = P .. 'open:' .. task.channel
+  local oldest = call('ZRANGE', open, 0, 0)[1]
+  if oldest and oldest ~= task.id and call('HGET', P .. 'task:' .. oldest, 'created') == false then
+    call('ZREM', open, oldest)
   end
-  fail(task, 'queue_timeout', 'No worker took this task in time. Check that a worker serves the upstream '
-    .. task.upstream .. ' and has room.')
+  call('ZADD', P .. 'waiting', int(now() + CHECK_TURN_EVERY), task.id)
+  pass_turn(task)
 end
 
 run_even_if_full()
-local ids, more = overdue('waiting', ARGV[1])
-for _, id in ipairs(ids) do
-  with_task(id, time_out)
-  call('ZREM', P .. 'waiting', id)
-end
-return {#ids, more and 1 or 0}
+return sweep_tasks('waiting', ARGV[1], function(task)
+  if task.ended then
+    return false
+  elseif task.behind then
+    return check_turn(task)
+  elseif task.position then
+    fail(task, 'queue_timeout', 'The upstream ' .. task.upstream .. ' had no room for this task in time (concurrency).')
+  elseif task.attempt ~= '0' then
+    fail_orphan(task)
+  else
+    fail(task, 'queue_timeout', 'No worker took this task in time. Check that a worker serves the upstream '
+      .. task.upstream .. ' and has room.')
+  end
+  return true
+end)

@@ -2,6 +2,7 @@
 --
 -- Input:   tenant, taskId, the gateway whose reader has hung up or "" if the caller has said so itself
 -- Result:  1 if it was cancelled, or nil if there is no such task
+-- Needs:   topic
 local id, gateway = ARGV[2], ARGV[3]
 run_even_if_full()
 return with_task(id, function(task)

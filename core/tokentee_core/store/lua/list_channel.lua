@@ -2,6 +2,7 @@
 --
 -- Input:   channel, the taskId to start after or "", how many, "1" for unfinished tasks only
 -- Result:  {taskId, its size}...
+-- Needs:   slice
 local channel, rows = ARGV[1], {}
 local after = call('ZSCORE', P .. 'all:' .. channel, ARGV[2]) or call('ZSCORE', P .. 'erased:' .. channel, ARGV[2])
 local index = P .. (ARGV[4] == '1' and 'open:' or 'all:') .. channel

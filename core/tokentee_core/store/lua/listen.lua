@@ -2,6 +2,7 @@
 --
 -- Input:   tenant, the channel that the task must be in or "", taskId, gateway
 -- Result:  as for one part of publish.lua
+-- Needs:   publisher
 local tenant, channel, id, gateway = unpack(ARGV, 1, 4)
 local LONGEST_LIST = 8 * 17 -- A publisher that comes through more gateways than eight is no longer on the first.
 

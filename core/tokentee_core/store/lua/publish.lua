@@ -6,6 +6,7 @@
 --          The numbers are packed: writes, batch, this part, the next part or 0, checksum, tool calls needed and after.
 -- Result:  for each part, the last batch stored if all is well and the task is running, or else
 --          {outcome, status, the last batch stored, our error}. Outcome in codec/publishing.py lists the outcomes.
+-- Needs:   entries publisher
 --
 -- The head "Z" ends the task. Its body has the fields of `done` that Redis does not have, each as JSON.
 local tenant, channel, most_bytes = ARGV[1], ARGV[2], tonumber(ARGV[3])
@@ -57,8 +58,8 @@ end
 
 local function publish(id, publisher, first, last, batch, part, next_part, checksum, calls_needed, calls_after)
   local key = P .. 'task:' .. id
-  local its_tenant, its_channel, silence, ended, its_publisher, state =
-    unpack(call('HMGET', key, 'tenant', 'channel', 'silence', 'ended', 'publisher', 'progress'))
+  local its_tenant, its_channel, silence, ended, its_publisher, state, behind =
+    unpack(call('HMGET', key, 'tenant', 'channel', 'silence', 'ended', 'publisher', 'progress', 'behind'))
   local refusal = refusal_of_publisher(tenant, channel, its_tenant, its_channel, silence)
   if refusal or its_publisher and its_publisher ~= publisher then
     return refusal or state_of(key, 'taken')
@@ -71,13 +72,16 @@ local function publish(id, publisher, first, last, batch, part, next_part, check
     struct.unpack(PROGRESS, state or struct.pack(PROGRESS, 0, 0, 0, 0, 0, 0, 0, ''))
   local is_new = first <= last and batch > stored and part >= its_part
   refusal = batch > (publisher == '' and reached or stored) + 1 and 'gap'
+    or behind and first <= last and ARGV[first] ~= 'Z' and 'not_started'
     or first <= last and batch > stored and its_part > 0 and checksum ~= its_checksum and 'changed'
     or is_new and (part > its_part and 'lost' or calls_needed > calls and 'skips_call')
   if refusal then
     return state_of(key, refusal)
   elseif not its_publisher then
     call('HSET', key, 'publisher', publisher)
-    call('ZADD', P .. 'publishers', int(now() + silence), id)
+    if not behind then
+      call('ZADD', P .. 'publishers', int(now() + silence), id)
+    end
   end
   if is_new then
     local before = size
@@ -101,7 +105,7 @@ local function publish(id, publisher, first, last, batch, part, next_part, check
   end
   state = struct.pack(PROGRESS, stored, math.max(reached, batch), its_part, its_checksum, calls, size, open_size, open)
   call('HSET', key, 'progress', state, 'heard', heard, 'batch', int(stored))
-  return stored
+  return behind and state_of(key, 'ok') or stored
 end
 
 local results, i = {}, 6

@@ -2,6 +2,7 @@
 --
 -- Input:   tenant, taskId, the gateway or "" for a worker, the number of the first block to read, how many to read
 -- Result:  the fields of ReplyPage in records.py, or nil if there is no such task
+-- Needs:   topic
 local tenant, id, gateway, first, count = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4]), tonumber(ARGV[5])
 
 return with_task(id, function(task)

@@ -2,6 +2,7 @@
 --
 -- Input:   the fields of SliceQuery in records.py, then the most bytes to return
 -- Result:  {slices, when the last task that it looked at was created, or nil at the end}
+-- Needs:   topic slice
 local topic, channel, after, upto, since, whole, is_present, created_after, newest = unpack(ARGV, 1, 9)
 inline_room = tonumber(ARGV[10])
 local ids, cursor = page_of_index(P .. 'all:' .. channel, created_after, nil, newest)

@@ -2,6 +2,7 @@
 --
 -- Input:   tenant, "1" if the caller counts as watching them just now, the most bytes to return, then taskIds
 -- Result:  {how many taskIds it got to, {slice, status, attempt, providerData, history}... of those that exist}
+-- Needs:   slice
 local tenant, is_watching, rows = ARGV[1], ARGV[2] == '1', {}
 inline_room = tonumber(ARGV[3])
 

@@ -3,6 +3,7 @@
 -- Input:   member, the lease's length, "1" if its own connections have been steady
 -- Result:  {1 if a worker must announce itself, the names of the deadline sets that have something overdue,
 --          1 if some lease is about to run out}
+-- Needs:   topic sweep
 local member, lease, is_steady = ARGV[1], tonumber(ARGV[2]), ARGV[3] == '1'
 local RECONNECTS_WITHIN, LOOK_EVERY, SOON = 1600, 100, 600
 run_even_if_full()
@@ -34,6 +35,8 @@ if is_steady and now() >= math.max(calm, (pulse[2] or 0) + LOOK_EVERY) then
   call('HSET', P .. 'pulse', 'looked', int(now()))
   shorten_leases_of_the_disconnected()
 end
+
+has_urgent_updates = call('EXISTS', P .. 'updates') == 1
 
 local due = {}
 for _, deadlines in ipairs({'leases', 'waiting', 'unwatched', 'publishers'}) do

@@ -3,15 +3,17 @@
 --
 -- Input:   taskId, the fields of the task's hash as JSON, the limits as JSON, its msgId as JSON, its `queued` event,
 --          the length of its job, or 0 to record as failed a task that a failover may have lost
--- Result:  {outcome, taskId, the id of `queued`}. SubmitOutcome in records.py lists the outcomes.
+--          The limits have `charge` if the quotas' home is here, and otherwise `refusal` if admit.lua gave one.
+-- Result:  the fields of Receipt in records.py
+-- Needs:   quota
 local task, limits, msg_id, queued = cjson.decode(ARGV[2]), cjson.decode(ARGV[3]), ARGV[4], ARGV[5]
 task.id, task.key = ARGV[1], P .. 'task:' .. ARGV[1]
 local job, job_length = job_key(task.id), tonumber(ARGV[6])
 local size = job_length + #queued + TASK_OVERHEAD
 
-local function decline(outcome, existing)
+local function decline(outcome, existing, refusal)
   call('UNLINK', job)
-  return {outcome, existing and existing.id or '', existing and existing.created or 0}
+  return {outcome, existing and existing.id or '', existing and existing.created or 0, refusal}
 end
 
 local function exceeded_limit()
@@ -23,8 +25,28 @@ local function exceeded_limit()
     or stored_bytes(tenant) + size > limits.tenantBytes and 'tenant_storage_full'
 end
 
+local function is_channel_busy()
+  return task.channel and call('ZCARD', P .. 'open:' .. task.channel) > call('SCARD', P .. 'open:' .. task.bubble)
+end
+
+-- The newest go first, so that none is given its turn meanwhile. Returns whether it has found any.
+local function interrupt_others()
+  local open, found = P .. 'open:' .. task.channel, 0
+  for _, id in ipairs(call('ZREVRANGE', open, 0, PAGE - 1)) do
+    if found < ENDINGS and call('HGET', P .. 'task:' .. id, 'bubble') ~= task.bubble then
+      with_task(id, function(other)
+        call('SET', P .. 'stopped:' .. other.bubble, '1', 'PX', limits.stoppedFor)
+        return other.ended or cancel(other, 'interrupted')
+      end)
+      call('ZREM', open, id)
+      found = found + 1
+    end
+  end
+  return found > 0
+end
+
 local function store_hash()
-  local fields = {'status', 'queued', 'attempt', '0'}
+  local fields = {'attempt', '0'}
   for name, value in pairs(task) do
     if name ~= 'id' and name ~= 'key' then
       table.insert(fields, name)
@@ -35,6 +57,7 @@ local function store_hash()
 end
 
 local function add_to_indexes()
+  begin_indexing(task)
   call('ZADD', P .. 'unfinished:' .. task.tenant, task.created, task.id)
   if task.bubble then
     call('HSET', P .. 'steps:' .. task.bubble, task.step, task.id)
@@ -49,14 +72,12 @@ local function add_to_indexes()
   end
 end
 
-local function start_published(route)
-  write(task.id, route, 'e', '{"type":"start","attempt":1}')
-  call('HSET', task.key, 'status', 'running', 'attempt', '1')
-  call('ZADD', P .. 'publishers', int(now() + limits.queueTimeout), task.id)
-  call('UNLINK', job)
+local function is_stopped()
+  return task.channel and call('EXISTS', P .. 'stopped:' .. task.bubble) == 1
 end
 
-local function create()
+local function create(is_busy)
+  task.status = 'queued'
   task.charges = charge(task, size, math.max(task.keep, limits.queueTimeout))
   local route = update_route(task)
   if route then
@@ -65,7 +86,7 @@ local function create()
   task.created = write(task.id, route, 'e', queued)
   store_hash()
   add_to_indexes()
-  if task.channel and call('EXISTS', P .. 'stopped:' .. task.bubble) == 1 then
+  if is_stopped() then
     cancel(task)
     return 'cancelled'
   elseif job_length == 0 then
@@ -74,10 +95,13 @@ local function create()
   end
   reset_unwatched_timer(task)
   if task.silence then
-    start_published(route)
-  else
-    enqueue(task, limits.queueTimeout)
+    call('UNLINK', job)
   end
+  if is_busy and limits.onBusy == 'queue' then
+    wait_for_turn(task, limits.queueTimeout)
+    return 'waiting'
+  end
+  start(task, limits.queueTimeout)
   return 'created'
 end
 
@@ -89,10 +113,24 @@ if earlier and earlier.id == task.id then
 elseif earlier then
   return decline(earlier.digest == task.digest and 'exists' or 'conflict', earlier)
 end
-local refusal = exceeded_limit() or length_of(job_key(task.id)) ~= job_length and 'job_lost'
-if refusal then
-  return decline(refusal)
+-- A step of a bubble that has been stopped starts as cancelled, and must not interrupt what came after it.
+local is_busy = job_length > 0 and limits.onBusy and is_channel_busy() and not is_stopped()
+local outcome = exceeded_limit() or length_of(job) ~= job_length and 'job_lost'
+  or is_busy and limits.onBusy == 'reject' and 'channel_busy'
+if outcome then
+  return decline(outcome)
+end
+local refusal = job_length > 0 and (limits.refusal or limits.charge and refusal_by_quotas(limits.charge))
+-- What is interrupted frees what it has reserved of a budget.
+local would_start = not refusal or refusal[1] == 'budget_reserved'
+if is_busy and limits.onBusy == 'interrupt' and would_start and interrupt_others() then
+  return decline('interrupting')
+elseif refusal then
+  return decline('over_quota', nil, refusal)
+elseif limits.charge and job_length > 0 then
+  use_quotas(task.id, limits.charge)
 end
 call('PERSIST', job)
-local ok, outcome = guard(task.id, create)
+local ok
+ok, outcome = guard(task.id, create, is_busy)
 return ok and {outcome, task.id, task.created} or decline('broken')

@@ -4,6 +4,7 @@
 --          count or "+" for the same as that, "1" if the latest finished tasks count too, a cursor
 -- Result:  {the id to read up to, the id since which finished tasks count, the next cursor, 1 if a log holds the
 --          viewer's id, the last id found, when the oldest and the newest task were created, their channel}
+-- Needs:   topic slice
 local topic, after, upto, since, with_latest, cursor = unpack(ARGV, 1, 6)
 local LATEST_FINISHED = 100
 local closed = P .. 'closed:' .. topic

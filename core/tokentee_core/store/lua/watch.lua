@@ -2,6 +2,7 @@
 --
 -- Input:   gateway, topic, "1" to start, a cursor
 -- Result:  the next cursor
+-- Needs:   topic
 local gateway, topic, starts, cursor = unpack(ARGV, 1, 4)
 run_even_if_full()
 if starts == '1' then

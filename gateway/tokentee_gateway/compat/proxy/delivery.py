@@ -21,7 +21,8 @@ _OWN_HEADERS = UNBUFFERED | {"x-content-type-options": "nosniff", "content-secur
 
 def error_body(dialect: Dialect, error: ApiError) -> bytes:
     values = {b"message": error.message, b"code": error.code, b"status": error.status}
-    return re.sub(rb"\$(\w+)", lambda found: to_json(values[found[1]]), dialect.error.encode())
+    template = (error.status == 429 and dialect.rate_limit_error) or dialect.error
+    return re.sub(rb"\$(\w+)", lambda found: to_json(values[found[1]]), template.encode())
 
 
 def _headers_for(head: ReplyHead) -> dict[str, str]:

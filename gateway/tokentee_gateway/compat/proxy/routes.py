@@ -12,13 +12,14 @@ from tokentee.errors import ApiError
 from tokentee.transport.frames import CALL_HEADER
 from tokentee_core.announcement import UNANNOUNCED, Announcement
 from tokentee_core.errors import Unavailable, invalid
-from tokentee_core.passthrough import Route
+from tokentee_core.passthrough import Dialect, Route
 from tokentee_core.store import replies, tasks
 from tokentee_gateway import metrics
 from tokentee_gateway.compat.chats import nothing_to_resume, stop_chat, task_to_resume
 from tokentee_gateway.compat.proxy.calls import call_for, find_route, name_in, params_of, require_route, unserved
+from tokentee_gateway.compat.proxy.delivery import error_body
 from tokentee_gateway.compat.proxy.reader import Position, ReplyReader
-from tokentee_gateway.compat.stock_task import TASK_HEADERS, is_named, stock_task, text_header
+from tokentee_gateway.compat.stock_task import TASK_HEADERS, is_named, stock_task, text_header, user_named
 from tokentee_gateway.compat.upstream_choice import choose_upstream, in_service, usable_upstreams
 from tokentee_gateway.http.responses import error_response, json_response
 from tokentee_gateway.routing.context import Context, checked_name
@@ -135,11 +136,13 @@ async def _pass(
         channel = name_in(request, route.channel_field) or text_header(context, "X-Channel")
         new = stock_task(context, request, upstream, announced, channel, name_in(request, route.name_field))
     else:
-        new = NewTask(request=request, upstream=upstream, cancel_if_unwatched_for=10)
+        new = NewTask(request=request, upstream=upstream, user=user_named(context), cancel_if_unwatched_for=10)
     new.params, is_framed = params_of(context), CALL_HEADER in context.request.headers
     try:
         receipt = await submit(context, new, can_resume=is_framed, call=call)
     except ApiError as error:
+        if error.status == 429 or error.code == "channel_busy":
+            return _refusal(error, announced.dialects[route.api])
         # The SDKs repeat a call on 408, 409, 429 and 5xx. Once a task may exist, only a msgId keeps that to one task.
         if error.status == 409 or (isinstance(error, Unavailable) and generates and not new.msg_id):
             return _final(error)
@@ -164,6 +167,16 @@ async def _pass(
                     await replies.give_up(context.store, context.access.tenant, receipt.task_id, has_hung_up=True)
 
     return respond
+
+
+def _refusal(error: ApiError, dialect: Dialect) -> Response:
+    """The SDKs do not wait for more than a minute, and would only be refused again."""
+    metrics.REFUSALS.labels(error.code).inc()
+    headers = dict(error_response(error).headers)
+    del headers["content-length"]
+    if not 0 < (error.retry_after or 0) <= 60:
+        headers["x-should-retry"] = "false"
+    return Response(error_body(dialect, error), error.status, headers)
 
 
 def _final(error: ApiError) -> Response:

@@ -64,7 +64,10 @@ const showTasks = keyedList($("#tasks"), ({ taskId }) => taskId, taskView);
 let samples = [];
 
 async function refresh() {
-  const [{ workers, upstreams, queued, running }, { tasks }] = await Promise.all([call("activity"), call("tasks")]);
+  const [activity, ...pages] = await Promise.all(["activity", "tasks", "tasks?status=running"].map((path) => call(path)));
+  const { workers, upstreams, queued, running } = activity;
+  // A long task stays listed while short ones come and go.
+  const tasks = [...new Map(pages.flatMap((page) => page.tasks).map((task) => [task.taskId, task])).values()];
   setText($("#count-workers"), workers.length);
   setText($("#count-queued"), queued);
   setText($("#count-running"), running);

@@ -78,7 +78,7 @@ export class Http {
       try {
         return await (await this.open(path, init)).json();
       } catch (error) {
-        if (error.final || error.status === 413 || Date.now() > deadline) throw error;
+        if (error.final || error.status === 413 || Date.now() + (error.retryAfter || 0) > deadline) throw error;
         await sleep(backoff(failures, error));
         if (!wanted()) throw error;
       }

@@ -28,6 +28,8 @@ export class Outgoing {
   hasEnding = false;
   isOver = false;
   answered = deferred();
+  /** It resolves once the task is no longer queued behind others of its channel. */
+  turn = deferred();
   over = deferred();
   room = null;
   stopping = new AbortController();
@@ -117,7 +119,8 @@ export class Outgoing {
   }
 
   hear({ status = "running", error }) {
-    if (status !== "running") this.end(status, error && problem(error.code, error.message));
+    if (status === "running") this.turn.resolve();
+    else if (status !== "queued") this.end(status, error && problem(error.code, error.message));
   }
 
   /** Nothing more is sent. */
@@ -127,6 +130,7 @@ export class Outgoing {
     this.#dropEvents();
     this.#stored.length = 0;
     this.answered.resolve();
+    this.turn.resolve();
     this.over.resolve();
     if (!this.hasEnding || this.error) this.stopping.abort(this.error ?? undefined);
   }

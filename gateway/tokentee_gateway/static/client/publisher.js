@@ -35,6 +35,7 @@ async function runBlock(outgoing, eventsUrl, block) {
   const { signal } = outgoing.stopping;
   const stopped = new Promise((resolve) => signal.addEventListener("abort", resolve));
   try {
+    await outgoing.turn;
     if (!signal.aborted) await Promise.race([stopped, block(answerFor(outgoing, eventsUrl))]);
     if (!outgoing.hasEnding && !outgoing.isOver) outgoing.add({ type: "done" });
   } catch (error) {

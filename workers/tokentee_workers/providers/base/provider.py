@@ -20,6 +20,7 @@ from tokentee_workers.providers.base.answer import Answer, AnswerListener
 from tokentee_workers.providers.base.ending import Cause, judge
 from tokentee_workers.providers.base.framing import BLANK, JsonLines, JsonRepairer, Leftover, splitter
 from tokentee_workers.providers.base.prefill import Prefill
+from tokentee_workers.providers.base.system_prompt import replace_system
 
 # Walking over JSON of another shape raises one of these.
 _WRONG_SHAPE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
@@ -107,6 +108,11 @@ class Provider(Answer, ABC):
     def pass_on(cls, upstream: Upstream, body: dict[str, Any], call: Call, written_endpoint: str) -> RequestParts:
         """Like `request`, for a pass-through."""
         return RequestParts(call.path, body)
+
+    @classmethod
+    def with_system(cls, body: dict[str, Any], text: str) -> dict[str, Any]:
+        """Returns the request with this system prompt and no other, if the kind has a place for one."""
+        return replace_system(body, text, cls.chat) if cls.chat.takes_system else body
 
     @classmethod
     def replay_path(cls, stop_path: str) -> str:

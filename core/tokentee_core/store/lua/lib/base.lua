@@ -1,11 +1,12 @@
--- Every script is the files of lib/, then its own file as the body of a function, then commit().
+-- Every script is the files of lib/ that all share, those that its header says it needs, then its own file as the body
+-- of a function, then commit().
 --
 -- KEYS are two keys of the partition that never exist. They route the call in a Cluster, and make a slot that is
 -- being migrated refuse the whole script with TRYAGAIN rather than fail halfway through it.
 -- A script looks at no more than PAGE tasks, and ends no more than ENDINGS, however many there are.
 local call, format = redis.call, string.format
 local P = string.sub(KEYS[1], 1, -2) -- Every key of the partition starts with this.
-local PAGE, ENDINGS = 200, 50
+local PAGE, ENDINGS = 200, 32
 local DAY, WEEK = 86400000, 604800000
 
 local function int(number)
@@ -24,9 +25,16 @@ local function remove_all(sorted_set, members)
   end
 end
 
+local function keep_at_least(key, millis)
+  if call('PTTL', key) < tonumber(millis) then
+    call('PEXPIRE', key, int(millis))
+  end
+end
+
 local TASK_FIELDS = {'tenant', 'upstream', 'about', 'step', 'channel', 'bubble', 'digest', 'byToken', 'grace', 'keep',
   'keepLog', 'attempts', 'patience', 'status', 'attempt', 'created', 'ended', 'worker', 'fence', 'stop', 'restart',
-  'charges', 'caller', 'quiet', 'silence', 'listeners'}
+  'charges', 'caller', 'quiet', 'silence', 'listeners', 'user', 'name', 'payer', 'reserved', 'trace', 'behind',
+  'position'}
 
 -- It leaves out providerData, which can be large.
 local function load_task(id)

@@ -2,6 +2,7 @@
 
 -- A live owner makes its own stop call within this time, so other workers wait that long.
 local OWNER_STOPS_WITHIN = 2000
+local aborted = {} -- The tasks that this script has ended without a worker, for the log and the metrics.
 
 -- With a `delay`, the upstream's stop call is then due, and otherwise not needed.
 local function settle_stop_call(task, delay)
@@ -50,11 +51,7 @@ local function close_in_bubble(task)
 end
 
 local function close_in_tenant(task)
-  local recent = P .. 'recent:' .. task.tenant
   call('ZREM', P .. 'unfinished:' .. task.tenant, task.id)
-  call('LPUSH', recent, task.id)
-  call('LTRIM', recent, '0', '49')
-  call('PEXPIRE', recent, task.keep)
 end
 
 local function forget_watchers(task)
@@ -85,10 +82,12 @@ local function start_retention(task)
   end
 end
 
+-- Returns whether there is one.
 local function schedule_webhook(task, payload)
   if not task.quiet and call('EXISTS', P .. 'hooked:' .. task.tenant) == 1 then
     store_outbox_item(task.id, payload or '')
     schedule_outbox_item('webhook:' .. task.tenant, task.id, 0)
+    return true
   end
 end
 
@@ -96,19 +95,26 @@ local function tell_publisher(task)
   if task.silence then
     call('ZREM', P .. 'publishers', task.id)
     call('HDEL', task.key, 'progress', 'heard', 'listeners')
-    for gateway in string.gmatch(task.listeners or '', '%w+') do
-      for _, word in ipairs({'', 'P' .. task.id, task.ended, 'z', ''}) do
-        notify(gateway, word)
-      end
-    end
+    wake_publisher(task, task.ended)
   end
 end
 
-local AFTER_DONE = {forget_watchers, start_retention, charge_for_answer, close_in_channel, close_in_bubble,
-  close_in_tenant, schedule_webhook, tell_publisher}
+-- It has the fields of History in records.py.
+local function history_of(task)
+  return cjson.decode(call('HGET', task.key, 'history') or '{}')
+end
 
--- `is_fragment` says that `done` is only the last fragment of the event.
-local function finish(task, status, done, is_fragment)
+local function send_bill(task)
+  local accounts, upstream = {'T' .. task.tenant, task.user or task.payer}, history_of(task).answered_by or task.upstream
+  send_update(home_of(task.tenant), 'bill', task.id, accounts, task.reserved or false, math.floor(clock_millis / DAY),
+    upstream, task.usage or '{}')
+end
+
+local AFTER_DONE = {forget_watchers, start_retention, charge_for_answer, close_in_channel, close_in_bubble,
+  close_in_tenant, send_bill, schedule_webhook, tell_publisher, pass_turn}
+
+-- `opening` is given if `done` is only the last fragment of the event. Usage comes before anything that can be long.
+local function finish(task, status, done, opening)
   settle_stop_call(task, status == 'cancelled' and task.worker and OWNER_STOPS_WITHIN or status ~= 'completed' and 0)
   if task.worker then
     disown(task)
@@ -117,10 +123,12 @@ local function finish(task, status, done, is_fragment)
   end
   call('XLEN', P .. 'log:' .. task.id) -- If the log is unusable, this raises before viewers have been given a `done`.
   local route = call('HGET', P .. 'routes', task.id)
-  task.ended = (is_fragment and write_last_fragment or write)(task.id, route, 'z', done)
+  task.ended = (opening and write_last_fragment or write)(task.id, route, 'z', done)
   notify_readers(route, task.id, 'z', '')
-  call('HSET', task.key, 'status', status, 'ended', task.ended)
-  call('HDEL', task.key, 'providerData', 'report', 'reported', 'grace', 'keepLog', 'attempts', 'patience')
+  call('HSET', task.key, 'ended', task.ended)
+  set_status(task, status)
+  call('HDEL', task.key, 'providerData', 'report', 'reported', 'grace', 'keepLog', 'attempts', 'patience', 'trace')
+  task.usage = string.match(string.match(opening or done, '"usage":([^}]*}?)') or '', '^{.*}$')
   -- The task has ended whatever becomes of these, and none of them depends on another.
   for _, step in ipairs(AFTER_DONE) do
     try(task.id, step, task)
@@ -148,11 +156,10 @@ local function abort(task, status, given)
   local report = settle_report(task)
   given.usage = report.usage and cjson.encode(report.usage)
   given.model = given.model or report.model and cjson.encode(report.model)
+  local brief = done_event(status, given)
   given.providerData = call('HGET', task.key, 'providerData')
-  finish(task, status, done_event(status, given))
-  if report.usage then
-    table.insert(billed, {task.tenant, task.upstream, report.usage.totalTokens, report.usage.outputTokens})
-  end
+  finish(task, status, given.providerData and done_event(status, given) or brief)
+  table.insert(aborted, {task.id, task.tenant, task.about, task.trace or false, brief})
   return given
 end
 
@@ -173,11 +180,6 @@ local function fail_orphan(task)
   fail_for_lost_worker(task, 'no other worker took over')
 end
 
--- It has the fields of History in records.py.
-local function history_of(task)
-  return cjson.decode(call('HGET', task.key, 'history') or '{}')
-end
-
 -- `patience` is the orphan_timeout of the gateway that took the submit.
 local function requeue(task)
   notify(task.worker, task.fence)
@@ -185,13 +187,13 @@ local function requeue(task)
     settle_stop_call(task, 0)
   end
   disown(task)
-  call('HSET', task.key, 'status', 'queued')
+  set_status(task, 'queued')
   enqueue(task, task.patience)
 end
 
 local function pass_to_next_attempt(task, reason)
   settle_report(task)
-  write(task.id, call('HGET', P .. 'routes', task.id), 'e', '{"type":"waiting","reason":"' .. reason .. '"}')
+  say_waiting(task, reason)
   requeue(task)
 end
 

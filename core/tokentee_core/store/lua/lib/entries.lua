@@ -4,12 +4,12 @@
 -- large event. The last fragment has the event's own head, and joins. Heads that start with "R" belong to the reply.
 -- "h" is the task's history, and "q" gives back to the queue a task whose answer has broken off.
 local function end_task(id, body, joins)
-  local task, opening = load_task(id), body
+  local task, opening = load_task(id), nil
   if joins then
     local start = fragments_start(id)
-    opening = range_of(text_key(id), start, start + 100)
+    opening = range_of(text_key(id), start, start + 2000)
   end
-  finish(task or error('its hash is gone', 0), string.match(opening, '"status":"(%a+)"'), body, joins)
+  finish(task or error('its hash is gone', 0), string.match(opening or body, '"status":"(%a+)"'), body, opening)
 end
 
 local function write_other(id, route, head, body, joins)

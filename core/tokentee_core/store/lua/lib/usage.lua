@@ -1,7 +1,6 @@
 -- A task can end without its worker, so its hash holds `report`: the usage and the model that the worker last gave,
 -- as of the id `reported`. The worker renews it every few kilobytes, and what has come since is estimated here.
 local LONGEST_UNREPORTED = 8192
-local billed = {} -- The usage of the tasks that this script has ended without their worker, for the metrics.
 
 local function store_report(id, report)
   call('HSET', P .. 'task:' .. id, 'report', report, 'reported', next_id())

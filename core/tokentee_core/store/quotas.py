@@ -1,0 +1,60 @@
+"""Rate limits, token budgets and usage. A tenant's are all in one partition, so that one script can judge a submit."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from tokentee.usage import DailyUsage
+from tokentee_core.config.settings import Settings
+from tokentee_core.errors import Unavailable
+from tokentee_core.store.codec import quotas
+from tokentee_core.store.membership import Store
+from tokentee_core.store.records import Charge, Quota, Receipt, Refusal, Submission
+from tokentee_core.store.topics import home_of, payer_of, tenant_account, user_topic
+from tokentee_core.usage import estimate_input
+
+ESTIMATED_BYTES = 1 << 22
+"""Estimating more of a request would hold up other clients, so the rest counts at four bytes a token."""
+
+
+def charge_for(store: Store, new: Submission, job: bytes) -> Charge | None:
+    """Returns None if no quota applies."""
+    if not (found := _quotas_of(store.settings, new)):
+        return None
+    if all(quota.tokens is None for quota in found):
+        return Charge(found, 0)
+    most_input = estimate_input(job[:ESTIMATED_BYTES]) + max(0, len(job) - ESTIMATED_BYTES) // 4
+    return Charge(found, most_input + new.most_output())
+
+
+def _quotas_of(settings: Settings, new: Submission) -> list[Quota]:
+    found, own = [], new.limits
+    requests, tokens = settings.tenant_requests_per_minute, settings.tenant_tokens_per_day
+    if requests or tokens:
+        found.append(Quota(tenant_account(new.tenant), "tenant", requests, tokens))
+    if payer := payer_of(new.tenant, new.user, new.token_channel):
+        requests = settings.user_requests_per_minute if own.requests_per_minute is None else own.requests_per_minute
+        tokens = settings.user_tokens_per_day if own.tokens_per_day is None else own.tokens_per_day
+        found.append(Quota(payer, "user", requests, tokens))
+    return found
+
+
+async def admit_and_submit(
+    store: Store, tenant: str, task_id: str, charge: Charge, submit: Callable[[Refusal | None], Awaitable[Receipt]]
+) -> Receipt:
+    """For a task that is not in its tenant's home. A refused submit goes on, since it may be a repeat."""
+    home = store.partition_of(home_of(tenant))
+    refusal, receipt = await home.run_in_turn(tenant, quotas.admit(task_id, charge)), None
+    try:
+        receipt = await submit(refusal)
+        return receipt
+    finally:
+        if not (refusal or (receipt and receipt.is_new)):
+            with suppress(Unavailable):
+                await home.run_in_turn(tenant, quotas.admit(task_id, charge, takes_back=True))
+
+
+async def read_usage(store: Store, tenant: str, user: str | None, days: int) -> list[DailyUsage]:
+    """Returns the newest day first."""
+    await store.forward_updates()
+    account = user_topic(tenant, user) if user else tenant_account(tenant)
+    return await store.partition_of(home_of(tenant)).run_bulk(quotas.read_usage(account, days))

@@ -1,0 +1,62 @@
+"""GET /v1/tasks, which searches a tenant's stored tasks."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+from starlette.types import ASGIApp
+
+from tokentee.events import Status
+from tokentee_core.store.codec.searching import Filter
+from tokentee_core.store.search import NEWEST, search
+from tokentee_core.store.topics import topic_of, user_topic
+from tokentee_core.store.transcripts import read_task
+from tokentee_gateway.api.channels import LONGEST_PAGE
+from tokentee_gateway.http.responses import json_response
+from tokentee_gateway.routing.context import Context
+from tokentee_gateway.routing.operation import Json, Operations, parameters_of
+
+LONGEST_TEXT = 200
+_LEFT_OUT = {"eventsUrl", "reasoning", "toolCalls", "sources", "data", "parts", "providerData", "metadata"}
+_LEFT_OUT |= {"dataOmitted", "partsOmitted"}
+
+operations = Operations()
+
+
+class Query(Struct, rename="camel", forbid_unknown_fields=True):
+    status: Annotated[Status | None, Meta(description="Only tasks with this status.")] = None
+    channel: Annotated[str | None, Meta(description="Only this channel's.")] = None
+    msg_id: Annotated[str | None, Meta(description="Only those with this msgId.")] = None
+    user: Annotated[str | None, Meta(description="Only this user's.")] = None
+    upstream: Annotated[str | None, Meta(description="Only those submitted to this upstream.")] = None
+    after: Annotated[int, Meta(ge=1, le=NEWEST, description="`next` of the page before.")] = NEWEST
+    limit: Annotated[int, Meta(ge=1, le=LONGEST_PAGE, description="Tasks in a page.")] = 50
+
+
+@operations.add(
+    "GET",
+    "/v1/tasks",
+    "searchTasks",
+    "The tenant's stored tasks that match, newest first and in brief.",
+    replies={200: Json},
+    parameters=parameters_of(Query),
+)
+async def search_tasks(context: Context) -> ASGIApp:
+    context.access.require_key()
+    query, tenant = context.query(Query), context.access.tenant
+    channel, user = query.channel and topic_of(tenant, query.channel), query.user and user_topic(tenant, query.user)
+    wanted = Filter(query.status, channel, query.msg_id, user, query.upstream)
+    task_ids, following = await search(context.store, tenant, wanted, query.after, query.limit)
+    summaries = [await _summary(context, task_id) for task_id in task_ids]
+    # A task may have ended between being found and being read.
+    found = [summary for summary in summaries if summary and query.status in (None, summary["status"])]
+    return json_response({"tasks": found, "next": following and str(following)})
+
+
+async def _summary(context: Context, task_id: str) -> dict[str, Any] | None:
+    with context.reply_memory as memory:
+        task = await read_task(context.store, context.access.tenant, task_id, memory=memory)
+    if task is None:
+        return None
+    fields = {name: value for name, value in msgspec.to_builtins(task).items() if name not in _LEFT_OUT}
+    return fields | {"text": task.text if len(task.text) <= LONGEST_TEXT else task.text[: LONGEST_TEXT - 1] + "…"}
