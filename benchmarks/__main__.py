@@ -9,11 +9,11 @@ import rich
 import typer
 import uvloop
 
-from benchmarks import interfaces, peers, publishing, scale
+from benchmarks import interfaces, peers, publishing, scale, users
 from benchmarks.chart import draw
 from benchmarks.report import as_markdown, as_table, machine, run_steps
 
-SUITES = {"peers": peers, "interfaces": interfaces, "publishing": publishing, "scale": scale}
+SUITES = {"peers": peers, "interfaces": interfaces, "publishing": publishing, "scale": scale, "users": users}
 Suite = StrEnum("Suite", list(SUITES))
 CHOICES = "\n\n".join(f"{name}: {', '.join(suite.NAMES)}" for name, suite in SUITES.items())
 OPEN_FILES = 16_384

@@ -2,12 +2,13 @@
 
 import asyncio
 import json
+import time
 
 from benchmarks.load import each
 from benchmarks.model import at_once
 from tests.support.upstream import openai_chunk
 
-TOML = '[upstreams.agent]\nkind = "sse"\nurl = "MODEL"\n'
+TOML = '[upstreams.agent]\nkind = "sse"\nurl = "MODEL"\n[upstreams.small]\nurl = "MODEL"\nconcurrency = 10\n'
 MB = 1_000_000
 
 
@@ -143,3 +144,41 @@ async def long_call_ids(system, timed, size):
         answer.send_raw(b"".join(openai_chunk({"tool_calls": [piece]}) for piece in firsts + pieces))
         answer.finish()
         await _ended(system, answer)
+
+
+async def stored_tasks(system, timed, size):
+    """Searches and erasures among this many stored tasks, of which one user has a tenth, and one channel 100."""
+    api, label = system.api, f"{size:,} stored"
+    await api.call("DELETE", "/v1/users/rest")
+
+    async def store(number):
+        user = "tenth" if number % 10 == 0 else "rest"
+        task = await api.submit({}, upstream="unserved", channel=f"of-{number // 100}", msgId=f"m{number}", user=user)
+        if number >= 50:
+            await api.cancel(task)
+
+    await each(store, range(size), 40)
+    queries = {"nothing": "", "status": "status=queued", "user and status": "user=tenth&status=cancelled"}
+    queries |= {"channel": "channel=of-3", "msgId": "msgId=m7", "what none has": "user=rest&status=failed"}
+    for name, query in queries.items():
+        async with timed(f"search by {name}", label) as times:
+            for _ in range(20):
+                began = time.monotonic()
+                _, page = await api.call("GET", f"/v1/tasks?{query}")
+                times.append(time.monotonic() - began)
+        assert len(page["tasks"]) == {"msgId": 1, "what none has": 0}.get(name, 50)
+    for name, path in (("a channel of 100", "channels/of-3"), ("a user who has a tenth", "users/tenth")):
+        async with timed(f"erase {name}", label):
+            assert (await api.call("DELETE", f"/v1/{path}"))[0] == 204
+    assert (await api.call("GET", "/v1/tasks?user=tenth"))[1]["tasks"] == []
+
+
+async def line(system, timed, size):
+    """Tasks of 20 users are submitted at once to an upstream that takes ten calls at a time, until all have ended."""
+
+    async def one(number):
+        answer = system.model.answer(at_once(5))
+        await _ended(system, await system.submit(answer, upstream="small", user=f"user-{number % 20}"))
+
+    async with timed("a line for ten calls at a time", f"{size:,} tasks"):
+        await each(one, range(size), size)

@@ -203,6 +203,8 @@ CASES = {
     "unread-listings": (Tokentee, extremes.unread_listings, [20, 200]),
     "large-pages": (Tokentee, extremes.large_pages, [10, 100]),
     "large-event": (TokenteeOnSlowLine, extremes.large_event, [1_500_000, 15_000_000]),
+    "stored-tasks": (TokenteeWithBacklog, extremes.stored_tasks, [10_000, 100_000]),
+    "line": (Tokentee, extremes.line, [100, 1000]),
     "long-call-ids": (Tokentee, extremes.long_call_ids, [300, 3000]),
 }
 NAMES = [*CASES, "start-up"]
@@ -250,6 +252,6 @@ async def start_up(small):
 
 def steps(names, small):
     return [
-        Step("Interfaces", name, partial(measure, name, small) if name in CASES else partial(start_up, small))
+        Step("Interfaces", name, partial(measure, name, small) if name in CASES else partial(start_up, small), 600)
         for name in names or NAMES
     ]

@@ -30,6 +30,7 @@ class Stopwatch:
         toml = f'[upstreams.bystander]\nurl = "http://127.0.0.1:{self._port}/v1"\n{toml}'
         self.settings = {"toml": toml, "api_keys": f"job:{KEY},bystander:{bystander.KEY}", "key": KEY}
         """The system needs these."""
+        self.settings["user_requests_per_minute"] = 10**9  # The jobs are to meet the limits behind this one.
 
     async def start(self, system):
         self._meter, self._gateway = system.meter, Meter(*system.stack.gateways)
