@@ -1,5 +1,6 @@
 """Lists the commands. Each imports what it needs when it runs, so that all of them start quickly."""
 
+import gc
 import sys
 
 import typer
@@ -18,6 +19,7 @@ for module in (roles, terminal, doctor, admin):
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # Importing makes many objects and no garbage, so collecting only slows the start.
     try:
         app()
     except SettingsError as error:

@@ -79,6 +79,7 @@ async def cluster_that_gives_addresses(stack):
     options += ["--cluster-announce-ip", "127.0.0.1"]
     redis = await stack.own(RedisServer(stack.folder, *options, program=need("redis-server"))).listening()
     redis.client.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+    stack.tls_redis = redis
     return f"rediss://localhost:{port}?ssl_ca_certs={certificate.path}"
 
 
@@ -100,3 +101,5 @@ async def test_a_cluster_whose_certificate_names_the_host_while_its_nodes_give_a
     stack.settings["redis_url"] = await cluster_that_gives_addresses(stack)
     await asyncio.gather(stack.add_gateway(), stack.add_worker())
     assert (await stack.api.finished(await stack.api.submit(stack.upstream.says("verified"))))["text"] == "verified"
+    # Each process has 80 links. It takes few more handshakes than that, or a busy machine would never finish them.
+    assert stack.tls_redis.client.info()["total_connections_received"] < 2 * 120

@@ -3,9 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from contextlib import nullcontext
-
-import aiohttp
+from contextlib import AsyncExitStack
 
 from tokentee.errors import ApiError
 from tokentee_core.budget import Budget, Loan
@@ -26,10 +24,8 @@ from tokentee_workers.claiming.claimer import Claimer
 from tokentee_workers.claiming.line import Line
 from tokentee_workers.claiming.runner import Runner
 from tokentee_workers.claiming.slots import Slots
-from tokentee_workers.health import serving_health
-from tokentee_workers.outbox.dispatcher import Dispatcher
+from tokentee_workers.outbox.dispatcher import Destination, Dispatcher
 from tokentee_workers.outbox.stop_calls import stop_destinations
-from tokentee_workers.outbox.webhooks import webhook_destinations, webhook_session
 from tokentee_workers.upstream.caller import Caller
 from tokentee_workers.upstream.permits import Permit, Permits
 from tokentee_workers.upstream.read_scheduler import ReadScheduler
@@ -42,9 +38,7 @@ HAND_OVER_WITHIN = 2
 
 
 class Worker:
-    """`session` posts the webhooks."""
-
-    def __init__(self, settings: Settings, session: aiohttp.ClientSession) -> None:
+    def __init__(self, settings: Settings) -> None:
         if not settings.upstreams:
             raise SettingsError(
                 "A worker needs an upstream. Set TOKENTEE_UPSTREAM_URL, or add [upstreams.NAME] to tokentee.toml."
@@ -62,9 +56,13 @@ class Worker:
         }
         self._requests = Budget(settings.max_worker_request_bytes)
         self._claimers: dict[Partition, Claimer] = {}
-        self._destinations = webhook_destinations(self._store, session) | stop_destinations(self._callers)
+        self._destinations = stop_destinations(self._callers)
         self._background, self._loops = Background(), Background(self._store.died)
         metrics.RUNNING.set_function(lambda: self._slots.used)
+
+    def deliver_to(self, destinations: Callable[[Store], dict[str, Destination]]) -> None:
+        """Call it before `run`."""
+        self._destinations |= destinations(self._store)
 
     def on_join(self, partition: Partition) -> None:
         restartable = frozenset(name for name, caller in self._callers.items() if caller.is_repeatable)
@@ -143,7 +141,16 @@ async def run_worker(
     listen: bool = False,
     started: Callable[[], None] | None = None,
 ) -> None:
-    async with webhook_session() as session:
-        worker = Worker(settings, session)
-        async with serving_health(settings, worker.why_not_ready) if listen else nullcontext():
-            await worker.run(stop, hurry, started)
+    worker = Worker(settings)
+    async with AsyncExitStack() as exits:
+        # These two are imported only where they are used, since they load aiohttp, which takes long.
+        if settings.webhooks:
+            from tokentee_workers.outbox.webhooks import webhook_destinations, webhook_session
+
+            session = await exits.enter_async_context(webhook_session())
+            worker.deliver_to(lambda store: webhook_destinations(store, session))
+        if listen:
+            from tokentee_workers.health import serving_health
+
+            await exits.enter_async_context(serving_health(settings, worker.why_not_ready))
+        await worker.run(stop, hurry, started)

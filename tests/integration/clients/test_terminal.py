@@ -224,3 +224,18 @@ async def test_mistakes_get_one_line(run):
     for (code, out, errors), (_, expected_code, cause) in zip(results, expected, strict=True):
         assert (code, out, errors.count("\n")) == (expected_code, "", 1), errors
         assert cause in errors
+
+
+async def test_status_searches_and_a_user_is_billed_and_erased(stack, run):
+    mine = await stack.api.finished(await stack.api.submit(stack.upstream.says("by ann"), user="ann/1", channel="hers"))
+    await stack.api.finished(await stack.api.submit(stack.upstream.says("by bob"), user="bob", channel="hers"))
+
+    (code, table, _), (_, usage, _) = await asyncio.gather(
+        run("status", "--user", "ann/1", "--status", "completed"), run("usage", "--user", "ann/1", "--json")
+    )
+    assert (code, mine["taskId"] in table, "by bob" in table, "REQUESTS" in table) == (0, True, False, True)
+    assert [row["totalTokens"] for row in json.loads(usage)["usage"]] == [mine["usage"]["totalTokens"]]
+
+    assert (await run("delete", "--user", "ann/1"))[0] == 0
+    _, left, _ = await run("status", "--channel", "hers", "--json")
+    assert [task["user"] for task in json.loads(left)["tasks"]] == ["bob"]

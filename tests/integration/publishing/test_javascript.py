@@ -92,3 +92,18 @@ async def test_a_long_answer_ends_exact_through_cut_connections_and_a_long_silen
         )
     assert len(requests) > 14
     assert (task["status"], task["text"]) == ("completed", "".join(f"{n} " * 2000 for n in range(300)))
+
+
+async def test_a_queued_run_starts_when_the_channel_is_free(stack):
+    assert await published(
+        stack,
+        """
+        let hasBegun = false;
+        const first = await publisher.openTask({ channel: "js-turns" });
+        const source = () => ((hasBegun = true), ["late"]);
+        const second = await publisher.run(source, { channel: "js-turns", onBusy: "queue" });
+        const before = [(await get(second)).status, hasBegun];
+        await cancel(first);
+        await publisher.close();
+        return [...before, (await get(second)).text];""",
+    ) == ["queued", False, "late"]

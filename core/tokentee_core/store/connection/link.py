@@ -165,7 +165,10 @@ class CommandLink(Link):
                 reply.cancel()  # Otherwise asyncio would log the errors that follow the first.
 
     async def _use(self, connection: AbstractConnection) -> None:
-        await self._load_scripts(connection)
+        assert self.address
+        if await self._missing_scripts(connection):
+            async with self._topology.loading_scripts[self.address].turn():
+                await self._load_scripts(connection)
         self.up.set()
         self._on_resync()
         writer = asyncio.create_task(self._write(connection))
@@ -174,14 +177,16 @@ class CommandLink(Link):
         finally:
             writer.cancel()
 
-    async def _load_scripts(self, connection: AbstractConnection) -> None:
+    async def _missing_scripts(self, connection: AbstractConnection) -> list[str]:
         async with asyncio.timeout(ANSWER_WITHIN):
             loaded = await ask(connection, "SCRIPT", "EXISTS", *DIGESTS.values())
-        for name, is_loaded in zip(DIGESTS, loaded, strict=True):
-            # A service behind a proxy may have a script on one of its servers only.
-            if not is_loaded or self._lacked_script:
-                async with asyncio.timeout(ANSWER_WITHIN):
-                    await ask(connection, "SCRIPT", "LOAD", SOURCES[name])
+        # A service behind a proxy may have a script on one of its servers only.
+        return [name for name, is_loaded in zip(DIGESTS, loaded, strict=True) if not is_loaded or self._lacked_script]
+
+    async def _load_scripts(self, connection: AbstractConnection) -> None:
+        for name in await self._missing_scripts(connection):  # Another link may have loaded them meanwhile.
+            async with asyncio.timeout(ANSWER_WITHIN):
+                await ask(connection, "SCRIPT", "LOAD", SOURCES[name])
         self._lacked_script = False
 
     async def _write(self, connection: AbstractConnection) -> None:

@@ -2,8 +2,10 @@
 
 import asyncio
 import ssl
+from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 from inspect import signature
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,11 +18,13 @@ from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import RedisError, ResponseError
 
 from tokentee_core.errors import SettingsError
+from tokentee_core.store.connection.gate import Gate
 
 Address = tuple[str, int]
 FAULTS = (RedisError, OSError)
 """What talking to Redis can raise. TimeoutError is an OSError."""
 ANSWER_WITHIN = 2
+CONNECTS_AT_ONCE = 5
 # redis-py ignores an error in reply to its CLIENT SETINFO, and with it the one message of a Redis in protected mode.
 _NO_CLIENT_INFO = dict.fromkeys(
     ["driver_info"] if "driver_info" in signature(AbstractConnection).parameters else ["lib_name", "lib_version"]
@@ -44,6 +48,9 @@ class _NamedSslConnection(SSLConnection):
 class Topology:
     def __init__(self, url: str) -> None:
         self.is_cluster = False
+        self._connecting: defaultdict[Address, Gate] = defaultdict(partial(Gate, CONNECTS_AT_ONCE))
+        self.loading_scripts: defaultdict[Address, Gate] = defaultdict(partial(Gate, 1))
+        self._asking_for_slots: asyncio.Task[tuple[Address, Any]] | None = None
         try:
             self._parse(url)
             self._new_connection(self._seeds[0])
@@ -93,14 +100,17 @@ class Topology:
         return connection
 
     async def close(self) -> None:
+        if self._asking_for_slots:
+            self._asking_for_slots.cancel()
         for client in self._sentinel.sentinels if self._sentinel else ():
             await client.aclose()
 
     @asynccontextmanager
     async def connect(self, address: Address) -> AsyncIterator[AbstractConnection]:
-        connection = self._new_connection(address)
+        connection = None
         try:
-            async with asyncio.timeout(ANSWER_WITHIN):
+            async with self._connecting[address].turn(), asyncio.timeout(ANSWER_WITHIN):
+                connection = self._new_connection(address)
                 await connection.connect()  # type: ignore[no-untyped-call]
             yield connection
         except RedisConnectionError as error:
@@ -112,7 +122,8 @@ class Topology:
                     self._certified_as_named.add(address)
             raise
         finally:
-            await connection.disconnect(nowait=True)
+            if connection:
+                await connection.disconnect(nowait=True)
 
     async def detect(self) -> None:
         """Learns whether the URL names a Cluster."""
@@ -131,7 +142,9 @@ class Topology:
             return primary
         if not self.is_cluster:
             return self._seeds[0]
-        seed, ranges = await self._cluster_slots()
+        if not self._asking_for_slots or self._asking_for_slots.done():
+            self._asking_for_slots = asyncio.create_task(self._cluster_slots())
+        seed, ranges = await asyncio.shield(self._asking_for_slots)
         owner = None
         for first, last, *nodes in ranges:
             addresses = [((node[0] or b"").decode() or seed[0], node[1]) for node in nodes]
@@ -159,7 +172,7 @@ class Topology:
         """
         for seed in (seeds := list(self._seeds)):
             try:
-                async with asyncio.timeout(ANSWER_WITHIN), self.connect(seed) as connection:
+                async with self.connect(seed) as connection, asyncio.timeout(ANSWER_WITHIN):
                     return seed, await ask(connection, "CLUSTER", "SLOTS")
             except ResponseError:
                 raise
