@@ -174,11 +174,12 @@ async def stored_tasks(system, timed, size):
 
 
 async def line(system, timed, size):
-    """Tasks of 20 users are submitted at once to an upstream that takes ten calls at a time, until all have ended."""
+    """Tasks of 20 users are submitted to an upstream that takes ten calls at a time, until all have ended."""
 
-    async def one(number):
-        answer = system.model.answer(at_once(5))
-        await _ended(system, await system.submit(answer, upstream="small", user=f"user-{number % 20}"))
+    def submit(number):
+        request = system.model.answer(at_once(5)).request()
+        return system.api.submit(request, upstream="small", user=f"user-{number % 20}")
 
     async with timed("a line for ten calls at a time", f"{size:,} tasks"):
-        await each(one, range(size), size)
+        ended = await each(system.api.finished, await each(submit, range(size)))
+    assert {task["status"] for task in ended} == {"completed"}

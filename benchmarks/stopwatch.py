@@ -36,7 +36,7 @@ class Stopwatch:
         self._meter, self._gateway = system.meter, Meter(*system.stack.gateways)
         self._redis_clients = [server.client for server in system.redis_servers]
         for client in self._redis_clients:
-            client.config_set("slowlog-log-slower-than", 200, "slowlog-max-len", 100_000)
+            client.config_set("slowlog-log-slower-than", -1, "slowlog-max-len", 100_000)
         command = [sys.executable, "-m", "benchmarks.bystander", self._port, system.port]
         self._bystander = Process(command, system.folder, {"PYTHONPATH": str(ROOT)})
         system.exits.callback(self._bystander.kill)
@@ -50,7 +50,7 @@ class Stopwatch:
         """
         times, memory, gateway_memory = [], [self._meter.memory()], [self._gateway.memory()]
         for client in self._redis_clients:
-            client.slowlog_reset()
+            client.config_set("slowlog-log-slower-than", 200)
 
         async def sample():
             while True:
@@ -67,7 +67,13 @@ class Stopwatch:
         ended, cpu = time.monotonic(), self._meter.cpu() - cpu
         growth = max(*memory, self._meter.memory()) - memory[0]
         delays = [await self._worst_delay(kind, began, ended) * 1000 for kind in ("token", "submit")]
+        for client in self._redis_clients:
+            client.config_set("slowlog-log-slower-than", -1)
         micros = [entry["duration"] for client in self._redis_clients for entry in client.slowlog_get(-1)]
+        # Emptying a long log stalls Redis, so it is kept only during a job, and is emptied after the job is judged.
+        for client in self._redis_clients:
+            client.slowlog_reset()
+        await self._worst_delay("submit", 0, time.monotonic())
         costs = round(cpu * 1000), growth / MIB, max(gateway_memory) / MIB, max(micros, default=0) / 1000, *delays
         self.rows.append(row(job, size, times or [ended - began], costs))
 

@@ -10,6 +10,7 @@ from tokentee_core.announcement import Announcement
 from tokentee_core.concurrency import Background, wait_for_event
 from tokentee_core.config.settings import Settings
 from tokentee_core.errors import SettingsError, Unavailable
+from tokentee_core.store.admitter import Admitter
 from tokentee_core.store.codec import leasing, searching
 from tokentee_core.store.connection.link import describe
 from tokentee_core.store.connection.topology import FAULTS, Topology
@@ -17,7 +18,7 @@ from tokentee_core.store.forwarder import Forwarder
 from tokentee_core.store.lease import RENEW_EVERY, RENEW_SOON, Lease
 from tokentee_core.store.partition import Listener, Partition
 from tokentee_core.store.servers import describe_primaries
-from tokentee_core.store.topics import digit_of, hash_tags
+from tokentee_core.store.topics import digit_of, hash_tags, home_of
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +52,7 @@ class Store:
         self._was_ready = asyncio.Event()
         self._partitions: list[Partition] = []
         self._forwarders: list[Forwarder] = []
+        self._admitters: dict[str, Admitter] = {}
         self._join_fault = "not connected yet"
         self._logged: set[str] = set()
         """What has been logged since Redis was last back."""
@@ -95,6 +97,11 @@ class Store:
     def partition_of(self, topic: str) -> Partition:
         partitions = self.partitions
         return partitions[int(digit_of(topic), 16) % len(partitions)]
+
+    def admitter_of(self, tenant: str) -> Admitter:
+        if tenant not in self._admitters:
+            self._admitters[tenant] = Admitter(self.partition_of(home_of(tenant)), self._upkeep)
+        return self._admitters[tenant]
 
     async def forward_updates(self) -> None:
         """Returns once what the scripts so far have left for other partitions has arrived there."""

@@ -6,6 +6,7 @@ from contextlib import suppress
 from tokentee.usage import DailyUsage
 from tokentee_core.config.settings import Settings
 from tokentee_core.errors import Unavailable
+from tokentee_core.store.admitter import Admitter
 from tokentee_core.store.codec import quotas
 from tokentee_core.store.membership import Store
 from tokentee_core.store.records import Charge, Quota, Receipt, Refusal, Submission
@@ -39,18 +40,17 @@ def _quotas_of(settings: Settings, new: Submission) -> list[Quota]:
 
 
 async def admit_and_submit(
-    store: Store, tenant: str, task_id: str, charge: Charge, submit: Callable[[Refusal | None], Awaitable[Receipt]]
+    admitter: Admitter, task_id: str, charge: Charge, submit: Callable[[Refusal | None], Awaitable[Receipt]]
 ) -> Receipt:
     """For a task that is not in its tenant's home. A refused submit goes on, since it may be a repeat."""
-    home = store.partition_of(home_of(tenant))
-    refusal, receipt = await home.run_in_turn(tenant, quotas.admit(task_id, charge)), None
+    refusal, receipt = await admitter.admit(task_id, charge), None
     try:
         receipt = await submit(refusal)
         return receipt
     finally:
         if not (refusal or (receipt and receipt.is_new)):
             with suppress(Unavailable):
-                await home.run_in_turn(tenant, quotas.admit(task_id, charge, takes_back=True))
+                await admitter.take_back(task_id, charge)
 
 
 async def read_usage(store: Store, tenant: str, user: str | None, days: int) -> list[DailyUsage]:

@@ -14,7 +14,7 @@ from tokentee_core.store.codec.submitting import Placement
 from tokentee_core.store.membership import Store
 from tokentee_core.store.quotas import admit_and_submit, charge_for
 from tokentee_core.store.records import About, Charge, Receipt, Refusal, Submission, SubmitOutcome
-from tokentee_core.store.topics import home_of, new_task_id, topic_of
+from tokentee_core.store.topics import new_task_id, topic_of
 
 DIGESTED_AT_ONCE = 1 << 20
 
@@ -53,8 +53,8 @@ async def _try(store: Store, new: Submission, placement: Placement, job: list[by
             partition.replication.repair_if_lost(partial(partition.run, submitting.as_lost(call)))
         return receipt
 
-    if placement.charge and store.partition_of(home_of(new.tenant)) is not partition:
-        return await admit_and_submit(store, new.tenant, task_id, placement.charge, run)
+    if placement.charge and (admitter := store.admitter_of(new.tenant)).home is not partition:
+        return await admit_and_submit(admitter, task_id, placement.charge, run)
     return await run(placement.charge)
 
 

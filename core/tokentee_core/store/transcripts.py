@@ -135,9 +135,9 @@ async def require_task(
 
 
 async def read_tasks(
-    store: Store, tenant: str, task_ids: Sequence[str], *, watching: bool = False
+    store: Store, tenant: str, task_ids: Sequence[str], *, watching: bool = False, memory: Loan | None = None
 ) -> AsyncIterator[Task]:
-    """They must be of one channel. It leaves out those that no longer exist."""
+    """They must be of one partition. It leaves out those that no longer exist, and charges each to `memory` in turn."""
     position = 0
     while some := task_ids[position : position + TASKS_AT_ONCE]:
         partition = store.partition_of(some[0])
@@ -146,6 +146,9 @@ async def read_tasks(
         position += count
         for stored in found:
             task_id = stored.part.task_id.decode()
+            if memory:
+                memory.give_back()
+                await memory.take(stored.part.stop)
             if task := await _folded(partition, stored) or await read_task(store, tenant, task_id):
                 yield task
 

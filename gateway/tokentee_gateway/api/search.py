@@ -1,16 +1,19 @@
 """GET /v1/tasks, which searches a tenant's stored tasks."""
 
-from typing import Annotated, Any
+from collections import defaultdict
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
 from starlette.types import ASGIApp
 
 from tokentee.events import Status
+from tokentee.message import Task
 from tokentee_core.store.codec.searching import Filter
+from tokentee_core.store.partition import Partition
 from tokentee_core.store.search import NEWEST, search
 from tokentee_core.store.topics import topic_of, user_topic
-from tokentee_core.store.transcripts import read_task
+from tokentee_core.store.transcripts import read_tasks
 from tokentee_gateway.api.channels import LONGEST_PAGE
 from tokentee_gateway.http.responses import json_response
 from tokentee_gateway.routing.context import Context
@@ -47,16 +50,24 @@ async def search_tasks(context: Context) -> ASGIApp:
     channel, user = query.channel and topic_of(tenant, query.channel), query.user and user_topic(tenant, query.user)
     wanted = Filter(query.status, channel, query.msg_id, user, query.upstream)
     task_ids, following = await search(context.store, tenant, wanted, query.after, query.limit)
-    summaries = [await _summary(context, task_id) for task_id in task_ids]
-    # A task may have ended between being found and being read.
-    found = [summary for summary in summaries if summary and query.status in (None, summary["status"])]
+    summaries = await _summaries(context, task_ids)
+    # A task may have ended, or have been erased, between being found and being read.
+    found = [each for each in map(summaries.get, task_ids) if each and query.status in (None, each["status"])]
     return json_response({"tasks": found, "next": following and str(following)})
 
 
-async def _summary(context: Context, task_id: str) -> dict[str, Any] | None:
+async def _summaries(context: Context, task_ids: list[str]) -> dict[str, Json]:
+    by_partition: defaultdict[Partition, list[str]] = defaultdict(list)
+    for task_id in task_ids:
+        by_partition[context.store.partition_of(task_id)].append(task_id)
     with context.reply_memory as memory:
-        task = await read_task(context.store, context.access.tenant, task_id, memory=memory)
-    if task is None:
-        return None
+        return {
+            task.task_id: _summary(task)
+            for its_ids in by_partition.values()
+            async for task in read_tasks(context.store, context.access.tenant, its_ids, memory=memory)
+        }
+
+
+def _summary(task: Task) -> Json:
     fields = {name: value for name, value in msgspec.to_builtins(task).items() if name not in _LEFT_OUT}
     return fields | {"text": task.text if len(task.text) <= LONGEST_TEXT else task.text[: LONGEST_TEXT - 1] + "…"}

@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import subprocess
 import time
@@ -12,7 +13,7 @@ from tokentee_core.config.settings import Settings, Webhook
 from tokentee_core.config.upstream import Upstream
 from tokentee_core.errors import SettingsError
 from tokentee_workers.outbox.dispatcher import HIDDEN_FOR
-from tokentee_workers.worker import Worker
+from tokentee_workers.worker import run_worker
 
 SECRET = "whsec_" + base64.b64encode(b"s" * 32).decode()
 HOOKS = f"""
@@ -139,5 +140,6 @@ async def test_another_worker_delivers_what_a_dead_one_had_in_hand(start):
 async def test_a_bad_webhook_stops_start_up_and_is_not_printed(hooked, webhook, cause):
     upstreams = {"default": Upstream(url=hooked.upstream.url)}
     with pytest.raises(SettingsError, match=cause) as error:
-        Worker(Settings(redis_url=hooked.redis.url, upstreams=upstreams, webhooks={"acme": webhook}), hooked.session)
+        settings = Settings(redis_url=hooked.redis.url, upstreams=upstreams, webhooks={"acme": webhook})
+        await run_worker(settings, asyncio.Event(), asyncio.Event())
     assert "[webhooks.acme]" in str(error.value) and "hunter2" not in str(error.value)

@@ -1,6 +1,7 @@
 """The scripts that count submits against quotas, and read and erase usage. lua/lib/quota.lua has the keys."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import date, timedelta
 from typing import Any
 
@@ -8,7 +9,7 @@ import msgspec
 
 from tokentee.usage import DailyUsage
 from tokentee_core.entries import to_json
-from tokentee_core.store.codec.script import ScriptCall, flag, unchanged
+from tokentee_core.store.codec.script import Argument, ScriptCall, flag, unchanged
 from tokentee_core.store.records import Charge, Refusal
 
 
@@ -16,8 +17,12 @@ def refusal_in(row: Any) -> Refusal | None:
     return Refusal(row[0].decode(), row[1].decode(), row[2]) if row else None
 
 
-def admit(task_id: str, charge: Charge, *, takes_back: bool = False) -> ScriptCall[Refusal | None]:
-    return ScriptCall("admit", (task_id, to_json(charge), flag(takes_back)), refusal_in)
+def admit(charges: Iterable[tuple[str, Charge]], *, takes_back: bool = False) -> ScriptCall[list[Refusal | None]]:
+    """Each charge comes with its taskId."""
+    words: list[Argument] = [flag(takes_back)]
+    for task_id, charge in charges:
+        words += task_id, to_json(charge)
+    return ScriptCall("admit", words, lambda rows: list(map(refusal_in, rows)))
 
 
 def read_usage(account: str, days: int) -> ScriptCall[list[DailyUsage]]:

@@ -2,4 +2,5 @@
 --
 -- Input:   taskId
 -- Result:  the channel's topic, or nil
+-- Only:    base
 return call('HGET', P .. 'task:' .. ARGV[1], 'channel')

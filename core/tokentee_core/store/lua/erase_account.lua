@@ -2,7 +2,7 @@
 --
 -- Input:   account, how many days usage can be kept for
 -- Result:  none
--- Needs:   quota
+-- Only:    quota
 for day = today - ARGV[2] - 1, today + 1 do
   call('UNLINK', usage_key(ARGV[1], day))
 end

@@ -2,4 +2,5 @@
 --
 -- Input:   tenant, upstream, the call's path
 -- Result:  the taskId, or nil
+-- Only:    base
 return call('GET', P .. 'stopPath:' .. table.concat(ARGV, ':'))

@@ -3,6 +3,7 @@
 -- Input:   none
 -- Result:  {1 if workers may still be announcing themselves,
 --          {name, announcement, then as 1 or 0 the fields served, just_left and contested of Announcement}...}
+-- Only:    base
 local upstreams, workers, rows = call('HGETALL', P .. 'upstreams'), call('HKEYS', P .. 'workers'), {}
 for i = 1, #upstreams, 2 do
   local name, served = upstreams[i], 0

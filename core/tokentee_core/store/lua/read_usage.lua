@@ -2,7 +2,7 @@
 --
 -- Input:   account, how many days
 -- Result:  {the day's number since 1970, the fields of its hash}...
--- Needs:   quota
+-- Only:    quota
 local rows = {}
 for day = today, today - ARGV[2] + 1, -1 do
   local fields = call('HGETALL', usage_key(ARGV[1], day))

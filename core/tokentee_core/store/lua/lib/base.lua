@@ -1,5 +1,5 @@
--- Every script is the files of lib/ that all share, those that its header says it needs, then its own file as the body
--- of a function, then commit().
+-- Every script is files of lib/, which connection/scripts.py picks, then its own file as the body of a function, then
+-- commit().
 --
 -- KEYS are two keys of the partition that never exist. They route the call in a Cluster, and make a slot that is
 -- being migrated refuse the whole script with TRYAGAIN rather than fail halfway through it.
@@ -46,6 +46,7 @@ local function load_task(id)
 end
 
 local faults = {}
+local aborted = {} -- The tasks that this script has ended without a worker, for the log and the metrics.
 
 -- Like pcall. An error is reported to the caller of the script, which logs it.
 local function try(task_id, work, ...)

@@ -2,7 +2,6 @@
 
 -- A live owner makes its own stop call within this time, so other workers wait that long.
 local OWNER_STOPS_WITHIN = 2000
-local aborted = {} -- The tasks that this script has ended without a worker, for the log and the metrics.
 
 -- With a `delay`, the upstream's stop call is then due, and otherwise not needed.
 local function settle_stop_call(task, delay)
