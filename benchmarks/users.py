@@ -16,34 +16,32 @@ SYSTEMS = {"one-redis": Tokentee, "cluster": TokenteeOnCluster}
 NAMES = list(SYSTEMS)
 
 
-async def _round(system, label, names_user, count):
-    """Returns the CPU of the gateway and Redis for each submit, and the median time of submits made one by one."""
-    request = system.model.answer().request(4000)
-
-    async def submit(number):
-        user, began = {"user": f"user-{number % 500}"} if names_user else {}, time.monotonic()
-        await system.api.submit(request, channel=f"chat-{number}", msgId=label, **user)
-        return time.monotonic() - began
-
-    cpu = system.meter.cpu()
-    await each(submit, range(count), together=20)
-    cpu = (system.meter.cpu() - cpu) / count
-    return cpu, statistics.median([await submit(number) for number in range(count, count + count // 10)])
-
-
 async def submit_cost(name, small):
-    """Two systems take turns. One has no quota; in the other, each submit names a user and meets all four."""
-    rounds, count = (1, 100) if small else (9, 1500)
+    """One system has no quota. In the other, each submit names a user and meets all four.
+
+    They take turns, so that the machine's changes of speed affect both alike. CPU is that of the gateway
+    and Redis with 20 submits at once for each, and time is the median of submits made one at a time.
+    """
+    count = 100 if small else 15_000
     async with AsyncExitStack() as exits:
         systems = [await exits.enter_async_context(SYSTEMS[name](**SETTINGS, **more)) for more in ({}, QUOTAS)]
-        pairs = [
-            [await _round(system, f"round-{number}", bool(is_on), count) for is_on, system in enumerate(systems)]
-            for number in range(rounds)
-        ]
-    for index, (what, scale) in enumerate((("CPU µs", 1e6), ("Time µs", 1e6))):
-        off, on = (statistics.median(pair[side][index] for pair in pairs) * scale for side in (0, 1))
-        more = statistics.median(pair[1][index] / pair[0][index] for pair in pairs) - 1
-        yield {"Redis": name, "A submit's": what, "Without quotas": off, "With": on, "More %": more * 100}
+        request = systems[0].model.answer().request(4000)
+
+        async def submit_to_both(number):
+            times = []
+            for system, user in zip(systems, ({}, {"user": f"user-{number % 500}"}), strict=True):
+                began = time.monotonic()
+                await system.api.submit(request, channel=f"chat-{number}", msgId="m", **user)
+                times.append(time.monotonic() - began)
+            return times
+
+        before = [system.meter.cpu() for system in systems]
+        await each(submit_to_both, range(count), together=40)
+        cpu = [(system.meter.cpu() - then) / count for system, then in zip(systems, before, strict=True)]
+        times = await each(submit_to_both, range(count, count + count // 5), together=1)
+    for what, (off, on) in {"CPU µs": cpu, "Time µs": map(statistics.median, zip(*times, strict=True))}.items():
+        figures = {"Without quotas": off * 1e6, "With": on * 1e6, "More %": (on / off - 1) * 100 if off else None}
+        yield {"Redis": name, "A submit's": what} | figures
 
 
 def steps(names, small):

@@ -20,7 +20,8 @@ class Admitter:
     async def admit(self, task_id: str, charge: Charge) -> Refusal | None:
         if not self._waiting:
             self._background.start(self._send_waiting())
-        self._waiting.append((task_id, charge, verdict := asyncio.get_running_loop().create_future()))
+        verdict: asyncio.Future[Refusal | None] = asyncio.get_running_loop().create_future()
+        self._waiting.append((task_id, charge, verdict))
         return await asyncio.shield(verdict)
 
     async def take_back(self, task_id: str, charge: Charge) -> None:

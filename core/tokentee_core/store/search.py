@@ -6,8 +6,8 @@ from tokentee_core.store.codec import searching
 from tokentee_core.store.codec.searching import Filter
 from tokentee_core.store.membership import CLUSTER_PARTITIONS, Store
 
-LOOKED_AT_ONCE = 200
-MOST_ROUNDS = 10
+LOOKED_AT_ONCE = 100
+MOST_ROUNDS = 20
 """Where few of an index's tasks match, a page ends after this many scripts, even if it is short."""
 NEWEST = 1 << 62
 

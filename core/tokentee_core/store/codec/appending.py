@@ -65,8 +65,8 @@ class Batch:
 
     def __init__(self) -> None:
         self.arguments: list[bytes] = []
-        self.room = 750
-        """How many more writes it can take. ElastiCache Serverless allows a command 3,999 arguments."""
+        self.room = 500
+        """How many more writes it can take. Redis serves nobody else meanwhile."""
         self.bytes_left = 1 << 18
 
     def add(self, claim: Claim, writes: Sequence[Write]) -> None:

@@ -27,7 +27,7 @@ from tokentee_core.store.codec.writes import (
     size_of,
 )
 
-WRITES_AT_ONCE = 400
+WRITES_AT_ONCE = 300
 """In one script. A part itself counts as one, and an ending as DONE_AS_WRITES."""
 _ENDING = b"Z"
 _pack_numbers = struct.Struct("<7d").pack

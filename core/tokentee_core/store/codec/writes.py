@@ -18,7 +18,7 @@ LONGEST_WRITE = 1 << 13
 """Pending pieces stop merging at this size, so that a resume point is never far."""
 LARGEST_WHOLE = 1 << 18
 """A larger event goes in fragments."""
-DONE_AS_WRITES = 8
+DONE_AS_WRITES = 16
 """Ending a task takes Redis about as long as this many writes."""
 FRAGMENT_SIZE = 1 << 15
 """Other answers' tokens wait for one, however slow the line to Redis is."""

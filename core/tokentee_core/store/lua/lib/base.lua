@@ -6,7 +6,7 @@
 -- A script looks at no more than PAGE tasks, and ends no more than ENDINGS, however many there are.
 local call, format = redis.call, string.format
 local P = string.sub(KEYS[1], 1, -2) -- Every key of the partition starts with this.
-local PAGE, ENDINGS = 200, 32
+local PAGE, ENDINGS = 100, 32
 local DAY, WEEK = 86400000, 604800000
 
 local function int(number)
