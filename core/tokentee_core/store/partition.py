@@ -33,7 +33,7 @@ SMALL_BYTES = 1 << 14
 BULK_BYTES = 1 << 18
 """Anything larger travels in parts of this size, which take turns."""
 BULK_CALLS_AT_ONCE = 16
-CALLS_AT_ONCE = 32
+CALLS_AT_ONCE = 8
 """For each tenant. A link is first come, first served, so a burst has to wait before it and not in it."""
 LONGEST_STRING_JOB = 1 << 23
 """A longer one is stored as a list. lua/lib/bytes.lua says why."""

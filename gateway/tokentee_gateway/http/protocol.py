@@ -20,7 +20,7 @@ from tokentee_gateway.http.body import LARGEST_HEAD
 from tokentee_gateway.http.claimed_tenant import claimed_tenant
 from tokentee_gateway.http.sink import HIGH_WATER, SOCKET_SINK, Sink
 
-REQUESTS_PER_TURN = 8
+REQUESTS_PER_TURN = 4
 
 
 class _SocketSink(Sink):
