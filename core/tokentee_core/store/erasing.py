@@ -4,7 +4,6 @@ import asyncio
 
 from tokentee_core.config.settings import MOST_USAGE_DAYS
 from tokentee_core.store.codec import quotas, searching
-from tokentee_core.store.lease import CANCELS
 from tokentee_core.store.membership import Store
 from tokentee_core.store.partition import Partition
 from tokentee_core.store.topics import home_of, topic_of, user_topic
@@ -26,10 +25,11 @@ async def _erase_all(partition: Partition, topic: str) -> None:
     async def erase_pages() -> None:
         upto: bytes | None = b""
         while upto is not None:
-            cancelled, upto = await partition.run_bulk(searching.erase_all(topic, upto))
-            CANCELS.labels("request").inc(cancelled)
+            upto = await partition.run_bulk(searching.erase_all(topic, upto))
 
     # A failover may take back any of the pages, and not only the last.
-    drops = None
-    while drops != (drops := [link.drops for link in partition.links]):
+    while True:
+        drops = [link.drops for link in partition.links]
         await partition.durably(erase_pages)
+        if drops == [link.drops for link in partition.links]:
+            return

@@ -15,7 +15,6 @@ RENEW_EVERY, RENEW_SOON = 0.5, 0.1
 
 TAKEOVERS = Counter("tokentee_takeovers", "Tasks taken from a lost worker")
 LOST_PUBLISHERS = Counter("tokentee_lost_publishers", "Published tasks that failed because their publisher fell silent")
-CANCELS = Counter("tokentee_cancels", "Tasks cancelled", ["cause"])
 
 
 class Lease:
@@ -30,7 +29,7 @@ class Lease:
         self._sweeps = {
             Deadlines.LEASES: (leasing.expire_leases(settings, by_worker=bool(announce)), TAKEOVERS),
             Deadlines.QUEUED: (leasing.expire_queued(settings), None),
-            Deadlines.UNWATCHED: (leasing.cancel_unwatched(settings), CANCELS.labels("unwatched")),
+            Deadlines.UNWATCHED: (leasing.cancel_unwatched(settings), None),
             Deadlines.PUBLISHERS: (leasing.expire_publishers(settings), LOST_PUBLISHERS),
         }
         self._renewed_at = self._sweeps_from = self._in_touch_since = 0.0

@@ -3,7 +3,6 @@
 from tokentee_core.errors import task_not_found
 from tokentee_core.passthrough import BLOCK
 from tokentee_core.store.codec import replying
-from tokentee_core.store.lease import CANCELS
 from tokentee_core.store.membership import Store
 from tokentee_core.store.partition import BULK_BYTES
 from tokentee_core.store.records import ReplyPage
@@ -21,10 +20,8 @@ async def read_reply(store: Store, tenant: str, task_id: str, offset: int, *, in
 async def give_up(store: Store, tenant: str, task_id: str, *, has_hung_up: bool) -> None:
     """After a hang-up, the task runs on if anyone else watches it."""
     call = replying.give_up(tenant, task_id, store.member if has_hung_up else "")
-    cancelled = await store.partition_of(task_id).run_durably(call)
-    if cancelled is None:
+    if await store.partition_of(task_id).run_durably(call) is None:
         raise task_not_found()
-    CANCELS.labels("unwatched" if has_hung_up else "request").inc(cancelled)
 
 
 async def find_by_stop_path(store: Store, tenant: str, upstream: str, path: str) -> str | None:

@@ -4,12 +4,15 @@ import logging
 from contextlib import suppress
 
 import msgspec
+from prometheus_client import Counter
 
 from tokentee.events import Done
 from tokentee_core.store.records import About
 from tokentee_core.usage import count_tokens
 
 log = logging.getLogger(__name__)
+
+_CANCELS = Counter("tokentee_cancels", "Tasks cancelled", ["cause"])
 
 
 def task_fields(task_id: str, tenant: str, about: About, traceparent: str | None) -> dict[str, object]:
@@ -21,6 +24,8 @@ def log_ending(fields: dict[str, object], done: Done) -> None:
     """The process that ends a task calls this, so that each is logged and counted once."""
     if done.usage:
         count_tokens(str(fields["tenant"]), str(fields["upstream"]), done.usage.total_tokens, done.usage.output_tokens)
+    if done.cancel_reason:
+        _CANCELS.labels(done.cancel_reason).inc()
     if error := done.error:
         log.warning("task failed", extra={"fields": fields | _given(code=error.code, upstreamStatus=error.status)})
     else:

@@ -3,7 +3,6 @@
 from tokentee.errors import ApiError
 from tokentee_core.errors import task_not_found
 from tokentee_core.store.codec import reading, submitting
-from tokentee_core.store.lease import CANCELS
 from tokentee_core.store.membership import Store
 from tokentee_core.store.records import LatestTask, SizedTask
 from tokentee_core.store.topics import topic_of
@@ -12,17 +11,16 @@ LISTED_AT_ONCE = 500
 
 
 async def cancel(store: Store, tenant: str, task_id: str) -> None:
-    _count_cancel(await store.partition_of(task_id).run_durably(submitting.cancel(tenant, task_id)))
+    _require_found(await store.partition_of(task_id).run_durably(submitting.cancel(tenant, task_id)))
 
 
 async def erase(store: Store, tenant: str, task_id: str) -> None:
-    _count_cancel(await store.partition_of(task_id).run_durably(submitting.erase(tenant, task_id)))
+    _require_found(await store.partition_of(task_id).run_durably(submitting.erase(tenant, task_id)))
 
 
-def _count_cancel(cancelled: int | None) -> None:
+def _require_found(cancelled: int | None) -> None:
     if cancelled is None:
         raise task_not_found()
-    CANCELS.labels("request").inc(cancelled)
 
 
 async def cancel_bubble(
@@ -42,7 +40,6 @@ async def cancel_bubble(
         if page is None:
             message = "Too many cancels named a msgId that has no task (max_early_cancels_per_tenant or _per_token)."
             raise ApiError(429, "too_many_cancels", message, 60)
-        _count_cancel(page.cancelled)
         steps |= page.steps
         cursor = page.cursor
     return [steps[step] for step in sorted(steps)]

@@ -174,6 +174,7 @@ class Attempt:
                     await asyncio.sleep(wait)
                 if not self._request:
                     await self._prepare()
+                await self._permit.change_to(self._caller.upstream.name)
                 return await self._call()
         except TimeoutError:
             if self._provider and self._state is State.COMPLETE:
@@ -185,7 +186,6 @@ class Attempt:
 
     async def _prepare(self) -> None:
         self._request, self._prepared = await self._plan.prepare()
-        await self._permit.change_to(self._caller.upstream.name)
         self._stop_call = self._prepared.stop_call
         self._watchdog.allow_silence(self._caller.upstream.silence_timeout)
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from tokentee.events import Status
 from tokentee_core.entries import to_json
-from tokentee_core.store.codec.script import ScriptCall
+from tokentee_core.store.codec.script import ScriptCall, unchanged
 
 
 class Filter(Struct, rename="camel", omit_defaults=True):
@@ -37,5 +37,5 @@ def index_earlier(member: str) -> ScriptCall[Literal["more", "wait", "done"]]:
     return ScriptCall("index_earlier", (member,), lambda reply: reply.decode())
 
 
-def erase_all(topic: str, upto: bytes) -> ScriptCall[tuple[int, bytes | None]]:
-    return ScriptCall("erase_all", (topic, upto), tuple)
+def erase_all(topic: str, upto: bytes) -> ScriptCall[bytes | None]:
+    return ScriptCall("erase_all", (topic, upto), unchanged)

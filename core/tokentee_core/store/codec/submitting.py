@@ -125,7 +125,6 @@ def erase(tenant: str, task_id: str) -> ScriptCall[int | None]:
 
 
 class CancelledSteps(NamedTuple):
-    cancelled: int
     steps: dict[int, SizedTask]
     cursor: bytes | None
 
@@ -134,7 +133,7 @@ def cancel_bubble(
     bubble: str, cursor: bytes, remember_for: float, limits: Mapping[str, int]
 ) -> ScriptCall[CancelledSteps | None]:
     def decode(reply: Any) -> CancelledSteps | None:
-        return reply and CancelledSteps(reply[0], {step: sized_task(*task) for step, *task in reply[1]}, reply[2])
+        return reply and CancelledSteps({step: sized_task(*task) for step, *task in reply[0]}, reply[1])
 
     accounts = [word for account in limits.items() for word in account]
     return ScriptCall("cancel_bubble", (bubble, cursor, millis(remember_for), *accounts), decode)

@@ -2,7 +2,7 @@
 --
 -- Input:   bubble, a cursor, for how long to remember, then pairs of an account and the most early cancels that it
 --          may have
--- Result:  {how many tasks it cancelled, {step, taskId, its size}..., the next cursor or nil at the end},
+-- Result:  {{step, taskId, its size}..., the next cursor or nil at the end},
 --          or nil past a limit
 -- Needs:   topic slice
 local bubble, cursor, remember_for = ARGV[1], ARGV[2], ARGV[3]
@@ -28,7 +28,7 @@ local ids, next_cursor = page_of_steps(bubble, cursor)
 local cancelled, steps = 0, {}
 for _, id in ipairs(ids) do
   if cancelled == ENDINGS then
-    return {cancelled, steps, cursor}
+    return {steps, cursor}
   end
   with_task(id, function(task)
     if not task.ended then
@@ -38,4 +38,4 @@ for _, id in ipairs(ids) do
     table.insert(steps, {tonumber(task.step), id, size_of(id)})
   end)
 end
-return {cancelled, steps, next_cursor ~= '' and next_cursor}
+return {steps, next_cursor ~= '' and next_cursor}

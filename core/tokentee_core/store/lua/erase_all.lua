@@ -1,19 +1,20 @@
 -- Erases a page of a channel's or a user's tasks. The newest go first, so that none is given its turn meanwhile.
 --
 -- Input:   the channel's or the user's topic, the id up to which tasks were created or "" for now
--- Result:  {how many it cancelled, the id to call again with or nil at the end}
+-- Result:  the id to call again with, or nil at the end
 -- Needs:   scope erasing
 local topic, upto = ARGV[1], ARGV[2] == '' and next_id() or ARGV[2]
-local is_channel, room, cancelled = string.sub(topic, 1, 1) == 'C', ENDINGS, 0
+local is_channel, room = string.sub(topic, 1, 1) == 'C', ENDINGS
 run_even_if_full()
 
 for _, key in ipairs(is_channel and {P .. 'open:' .. topic, P .. 'all:' .. topic} or index_keys_in(topic)) do
   for _, id in ipairs(call('ZREVRANGEBYSCORE', key, upto, '-inf', 'LIMIT', 0, room)) do
-    cancelled, room = cancelled + (with_task(id, erase) or 0), room - 1
+    room = room - 1
+    with_task(id, erase)
     call('ZREM', key, id)
   end
   if room == 0 then
-    return {cancelled, upto}
+    return upto
   end
 end
 
@@ -25,4 +26,4 @@ for _, id in ipairs(ids) do
   end
 end
 call('UNLINK', P .. 'erased:' .. topic)
-return {cancelled, #ids == PAGE and upto}
+return #ids == PAGE and upto

@@ -5,13 +5,6 @@ local function line_keys(upstream, tenant)
   return P .. 'line:' .. upstream .. ':' .. tenant, P .. 'rounds:' .. upstream .. ':' .. tenant
 end
 
-local function wake_line(upstream)
-  local worker = idlest_worker(upstream)
-  if worker then
-    notify(worker, 'line')
-  end
-end
-
 -- Returns the permits that workers other than `except` hold, how many they ask for, and who asks.
 local function count_permits(upstream, except)
   local permits = P .. 'permits:' .. upstream
@@ -77,7 +70,7 @@ local function join_line(upstream, ticket, tenant, user, is_first_attempt, concu
   if position > free then
     tell_position(ticket, position - math.max(free, 0))
   else
-    wake_line(upstream)
+    wake_worker(upstream, 'line')
   end
 end
 

@@ -10,10 +10,10 @@ local function idlest_worker(upstream)
   end
 end
 
-local function wake_worker(upstream)
+local function wake_worker(upstream, order)
   local worker = idlest_worker(upstream)
   if worker then
-    notify(worker, 'claim')
+    notify(worker, order or 'claim')
   end
 end
 
