@@ -156,7 +156,7 @@ async def reconnect(system, timed, size):
         await viewer.has(200)
 
     async with timed("reconnect", f"{len(viewers):,} viewers"):
-        await asyncio.gather(*map(resume, viewers, answers * 10))
+        await asyncio.gather(*map(resume, viewers, answers * 10, strict=True))
     await finish(answers, viewers)
 
 

@@ -99,7 +99,7 @@ def run_tool(name: str, arguments: str) -> str:
         return f"There is no tool named {name}."
     try:
         return str(len(json.loads(arguments)["text"].split()))
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except ValueError, LookupError, TypeError, AttributeError:
         return 'The arguments must look like {"text": "..."}.'
 
 

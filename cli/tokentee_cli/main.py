@@ -1,11 +1,12 @@
-"""Lists the commands. Each imports what it needs when it runs, so that all of them start quickly."""
+"""Lists the commands. Their modules import lazily what they need, so that all of them start quickly."""
 
 import gc
 import sys
 
 import typer
 
-from tokentee_cli import admin, doctor, roles, terminal
+from tokentee_cli import admin, doctor, roles
+from tokentee_cli.terminal import commands as terminal
 from tokentee_core.errors import SettingsError
 
 app = typer.Typer(

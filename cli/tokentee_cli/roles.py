@@ -1,11 +1,16 @@
 """The commands that run a server: serve, gateway, worker and demo-upstream."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tokentee_cli.settings import read_settings
+from tokentee_core.config.settings import Settings
+lazy from tokentee_cli import demo, process, serving
+lazy from tokentee_gateway.process import run_gateway
+lazy from tokentee_workers.worker import run_worker
 
 commands = typer.Typer()
 
@@ -32,8 +37,6 @@ def serve(
     no_auth: NoAuth = False,
 ) -> None:
     """Run a gateway and a worker, with a private Redis and a demo upstream unless you name your own."""
-    from tokentee_cli import process, serving
-
     settings = read_settings(
         config,
         host=host,
@@ -44,7 +47,7 @@ def serve(
         data_dir=data_dir,
         no_auth=no_auth or None,
     )
-    process.run(settings, lambda stop, hurry: serving.serve(settings, stop, hurry))
+    process.run(settings, partial(serving.serve, settings))
 
 
 @commands.command()
@@ -52,11 +55,8 @@ def gateway(
     config: Config = None, host: Host = None, port: Port = None, redis_url: RedisUrl = None, no_auth: NoAuth = False
 ) -> None:
     """Run a gateway, which takes tasks and serves their events."""
-    from tokentee_cli import process
-    from tokentee_gateway.process import run_gateway
-
     settings = read_settings(config, host=host, port=port, redis_url=redis_url, no_auth=no_auth or None)
-    process.run(settings, lambda stop, hurry: run_gateway(settings, stop, hurry))
+    process.run(settings, partial(run_gateway, settings))
 
 
 @commands.command()
@@ -70,9 +70,6 @@ def worker(
     concurrency: Annotated[int | None, typer.Option(help="Most tasks at once.", show_default="1000")] = None,
 ) -> None:
     """Run a worker, which calls upstreams."""
-    from tokentee_cli import process
-    from tokentee_workers.worker import run_worker
-
     settings = read_settings(
         config,
         host=host,
@@ -82,7 +79,7 @@ def worker(
         upstream_kind=upstream_kind,
         worker_concurrency=concurrency,
     )
-    process.run(settings, lambda stop, hurry: run_worker(settings, stop, hurry, listen=port is not None))
+    process.run(settings, partial(run_worker, settings, listen=port is not None))
 
 
 @commands.command()
@@ -91,7 +88,4 @@ def demo_upstream(
     port: Annotated[int, typer.Option(help="Port to listen on.")] = 8001,
 ) -> None:
     """Run a scripted stand-in for a model, in OpenAI's format."""
-    from tokentee_cli import demo, process
-    from tokentee_core.config.settings import Settings
-
     process.run(Settings(), lambda stop, _: demo.run_demo(host, port, stop))

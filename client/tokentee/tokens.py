@@ -69,7 +69,7 @@ def verify(token: str, keys: Mapping[str, Sequence[str]]) -> tuple[Claims, str]:
         raise InvalidToken(f"It is longer than {LONGEST_TOKEN} characters")
     try:
         unverified = jwt.decode(token, options={"verify_signature": False})
-    except (jwt.PyJWTError, ValueError, RecursionError):
+    except jwt.PyJWTError, ValueError, RecursionError:
         raise InvalidToken(_NOT_OURS) from None
     tenant, audience = unverified.get("iss"), AUDIENCE if unverified.get("aud") else None
     for key in keys.get(tenant, ()) if isinstance(tenant, str) else ():

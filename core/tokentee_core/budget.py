@@ -14,7 +14,7 @@ Account = tuple[str, ...]
 
 
 class _Waiter(NamedTuple):
-    loan: "Loan"
+    loan: Loan
     size: int
     granted: asyncio.Future[None]
 
@@ -30,21 +30,21 @@ class Budget:
         """By each account, and by each beginning of one. The empty beginning has the sum."""
         self._waiting: dict[_Waiter, None] = {}
 
-    def _fits(self, loan: "Loan", size: int) -> bool:
+    def _fits(self, loan: Loan, size: int) -> bool:
         lent, account, room = self._lent, loan.account, float(self._total)
         for depth in range(len(account)):
             room = (room - lent[account[:depth]] + lent[account[: depth + 1]]) * SHARE
         # Work that is larger than a share may run once it is alone.
         return lent[account] + size <= room or lent[()] == loan.size
 
-    def _change(self, loan: "Loan", by: int) -> None:
+    def _change(self, loan: Loan, by: int) -> None:
         loan.size += by
         for depth in range(len(loan.account) + 1):
             self._lent[account := loan.account[:depth]] += by
             if not self._lent[account]:
                 del self._lent[account]
 
-    async def lend(self, loan: "Loan", size: int) -> None:
+    async def lend(self, loan: Loan, size: int) -> None:
         if self._fits(loan, size):
             return self._change(loan, size)
         waiter = _Waiter(loan, size, asyncio.get_running_loop().create_future())
@@ -54,7 +54,7 @@ class Budget:
         finally:
             del self._waiting[waiter]
 
-    def take_back(self, loan: "Loan") -> None:
+    def take_back(self, loan: Loan) -> None:
         self._change(loan, -loan.size)
         for waiter in self._waiting:
             if not waiter.granted.done() and self._fits(waiter.loan, waiter.size):

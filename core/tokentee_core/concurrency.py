@@ -32,7 +32,7 @@ class Background:
         while self._tasks:
             for task in self._tasks:
                 task.cancel()
-            # A task may need a second cancel, because on Python 3.11 `wait_for` inside a library can swallow one.
+            # A task may need a second cancel, because a library's own timeout can swallow one.
             await asyncio.wait(self._tasks, timeout=0.1)
 
     def _ended(self, task: asyncio.Task[Any]) -> None:

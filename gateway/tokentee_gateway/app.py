@@ -89,7 +89,7 @@ class Gateway(Starlette):
         )
         self.router.redirect_slashes = False
 
-    async def __aenter__(self) -> "Gateway":
+    async def __aenter__(self) -> Gateway:
         await self.hub.__aenter__()
         if self.hub.settings.webhooks:
             self._loops.start(keep_expecting_webhooks(self.hub.store))

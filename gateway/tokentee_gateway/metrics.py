@@ -34,7 +34,7 @@ async def scrape(store: Store) -> bytes:
     try:
         async with asyncio.timeout(2):
             queues = (await overview(store)).queues
-    except (Unavailable, TimeoutError):
+    except Unavailable, TimeoutError:
         queues = {}
     _REDIS_UP.set(bool(queues))  # `default` is always listed.
     _QUEUE_DEPTH.clear()

@@ -158,7 +158,7 @@ class Upstream:
                 self.others.append(call)
                 self.on_other(call)
             await reader.read()
-        except (ConnectionError, asyncio.IncompleteReadError):
+        except ConnectionError, asyncio.IncompleteReadError:
             pass
         finally:
             self._writers.discard(writer)

@@ -31,6 +31,8 @@ from tokentee_workers.upstream.permits import Permit, Permits
 from tokentee_workers.upstream.read_scheduler import ReadScheduler
 from tokentee_workers.writing.flusher import Flusher
 from tokentee_workers.writing.write_buffer import WriteBuffer
+lazy from tokentee_workers.health import serving_health
+lazy from tokentee_workers.outbox.webhooks import webhook_destinations, webhook_session
 
 log = logging.getLogger(__name__)
 
@@ -143,14 +145,9 @@ async def run_worker(
 ) -> None:
     worker = Worker(settings)
     async with AsyncExitStack() as exits:
-        # These two are imported only where they are used, since they load aiohttp, which takes long.
         if settings.webhooks:
-            from tokentee_workers.outbox.webhooks import webhook_destinations, webhook_session
-
             session = await exits.enter_async_context(webhook_session())
             worker.deliver_to(lambda store: webhook_destinations(store, session))
         if listen:
-            from tokentee_workers.health import serving_health
-
             await exits.enter_async_context(serving_health(settings, worker.why_not_ready))
         await worker.run(stop, hurry, started)

@@ -2,8 +2,12 @@
 
 from pathlib import Path
 from typing import Annotated
+lazy import asyncio
 
 import typer
+
+from tokentee_cli.settings import read_settings
+lazy from tokentee_cli.doctor.examination import examine
 
 commands = typer.Typer()
 
@@ -23,11 +27,6 @@ def doctor(
     config: Annotated[Path | None, typer.Option(help="Settings file.", show_default="tokentee.toml")] = None,
 ) -> None:
     """Find what breaks streams between here and a gateway, and check its Redis and workers. Calls no model."""
-    import asyncio
-
-    from tokentee_cli.doctor.examination import examine
-    from tokentee_cli.settings import read_settings
-
     settings = read_settings(config, url=url)
     if not asyncio.run(examine(settings.url, settings.api_key, origin, seconds)):
         raise typer.Exit(1)

@@ -125,7 +125,7 @@ async def events_of(response: ClientResponse) -> AsyncIterator[Event | None]:
                 yield _decode(text)
             if not events:
                 yield None
-    except (aiohttp.ClientPayloadError, aiohttp.ClientConnectionError):
+    except aiohttp.ClientPayloadError, aiohttp.ClientConnectionError:
         return
     except msgspec.DecodeError:
         raise Failure("The stream that answered is not a gateway's probe.", ROUTE_IT) from None

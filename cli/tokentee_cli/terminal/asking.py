@@ -45,7 +45,7 @@ def ask(
         if stream and not as_json:
             return print_answer(clients.retrying.stream(task))
         return print_finished(clients.retrying.wait(task), as_json=as_json)
-    except (SystemExit, OSError):  # A signal, or an output that is closed or full.
+    except SystemExit, OSError:  # A signal, or an output that is closed or full.
         try:
             clients.quick.cancel_message(channel, msg_id)
         except ApiError as error:

@@ -33,4 +33,4 @@ def note(message: str) -> None:
 def write_table(rows: Sequence[Sequence[object]]) -> None:
     cells = [["-" if cell is None else one_line(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    write("".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in cells))
+    write("".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() + "\n" for row in cells))

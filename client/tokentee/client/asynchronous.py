@@ -6,7 +6,7 @@ import secrets
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager
 from types import NoneType
-from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
+from typing import Any, Literal, Self, TypedDict, Unpack
 from urllib.parse import quote
 
 from tokentee.client.bubbles import Bubble, Bubbles
@@ -21,8 +21,6 @@ from tokentee.errors import ApiError
 from tokentee.events import Status
 from tokentee.message import OnBusy, Task
 from tokentee.usage import DailyUsage, Limits, UsageByDay
-
-T = TypeVar("T")
 
 DEFAULT_URL = "http://127.0.0.1:8000"
 TIMEOUT = 40.0
@@ -294,7 +292,7 @@ class AsyncClient:
                 yield bubbles.apply(events)
 
 
-async def _flat(batches: AsyncGenerator[list[T]]) -> AsyncGenerator[T]:
+async def _flat[T](batches: AsyncGenerator[list[T]]) -> AsyncGenerator[T]:
     async with aclosing(batches):
         async for batch in batches:
             for item in batch:

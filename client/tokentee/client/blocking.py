@@ -7,16 +7,13 @@ import weakref
 from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Iterator
 from contextlib import contextmanager
 from functools import partial, wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+from typing import Any, Concatenate, Self, Unpack
 
 from tokentee.client.asynchronous import RETRY_FOR, TIMEOUT, AsyncClient, Naming
 from tokentee.client.bubbles import Bubble
 from tokentee.client.events import Event
 from tokentee.client.publishing.blocking import BlockingAnswer, blocking_answer
 from tokentee.message import Task
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class _Runner:
@@ -32,7 +29,7 @@ class _Runner:
             runner.run(self._stop.wait())
             runner.run(self.client.close())
 
-    def run(self, call: Coroutine[Any, Any, T]) -> T:
+    def run[T](self, call: Coroutine[Any, Any, T]) -> T:
         future = asyncio.run_coroutine_threadsafe(call, self._loop)
         try:
             return future.result()
@@ -51,11 +48,11 @@ def _stop(runners: dict[int, _Runner]) -> None:
         runner.stop()
 
 
-def _blocking(
+def _blocking[**P, T](
     method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate["Client", P], T]:
+) -> Callable[Concatenate[Client, P], T]:
     @wraps(method)
-    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def call(self: Client, /, *args: P.args, **kwargs: P.kwargs) -> T:
         runner = self._runner()
         return runner.run(method(runner.client, *args, **kwargs))
 
@@ -125,7 +122,7 @@ class Client:
         """The whole state of each bubble in a channel, whenever it changes, without end."""
         return self._flat(self._runner().client._bubble_batches(channel, msg_id))
 
-    def _flat(self, batches: AsyncGenerator[list[T]]) -> Generator[T]:
+    def _flat[T](self, batches: AsyncGenerator[list[T]]) -> Generator[T]:
         """When this is closed or dropped, asyncio closes `batches` on its own thread."""
 
         async def next_batch() -> list[T] | None:

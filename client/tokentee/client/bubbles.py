@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,8 +10,6 @@ from msgspec.structs import replace
 from tokentee.client.events import Event, Queued, Snapshot, Waiting
 from tokentee.events import Citation, Datum, Done, Error, Part, Status, ToolCall, Usage, Wait
 from tokentee.message import Message
-
-T = TypeVar("T")
 
 FINISHED_KEPT = 1000
 
@@ -77,7 +75,7 @@ def _forget_replaced(steps: dict[str, _Step], new: Any) -> None:
         del steps[task_id]
 
 
-def _shifted(parts: list[T], by: int) -> list[T]:
+def _shifted[T](parts: list[T], by: int) -> list[T]:
     """A source's offsets count in its task's text, which in a bubble follows that of the earlier steps."""
     return [
         replace(part, start=(part.start or 0) + by, end=part.end + by)

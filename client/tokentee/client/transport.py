@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import AsyncGenerator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote, urlencode
 
 import aiohttp
@@ -16,7 +16,6 @@ from tokentee.errors import ApiError
 from tokentee.events import Error
 from tokentee.sse import SseParser
 
-T = TypeVar("T")
 Query = Mapping[str, str | None]
 
 
@@ -49,7 +48,7 @@ class Transport:
         if self._session:
             await self._session.close()
 
-    async def call(self, method: str, path: str, kind: type[T], body: Any = None, query: Query | None = None) -> T:
+    async def call[T](self, method: str, path: str, kind: type[T], body: Any = None, query: Query | None = None) -> T:
         """Only for calls that are safe to repeat."""
         data = None if body is None else msgspec.json.encode(body)
         retry = Retry(self.url, self.retry_for)
@@ -59,7 +58,7 @@ class Transport:
             except FAILURES as failure:
                 await retry.after(failure)
 
-    async def call_once(
+    async def call_once[T](
         self,
         method: str,
         path: str,
@@ -135,7 +134,7 @@ class Transport:
     async def _refusal(self, response: aiohttp.ClientResponse) -> ApiError:
         try:
             error = msgspec.json.decode(await response.read(), type=_Refusal).error
-        except (msgspec.DecodeError, UnicodeError):
+        except msgspec.DecodeError, UnicodeError:
             message = f"{self.url} answered HTTP {response.status}. Check TOKENTEE_URL, and any proxy in between."
             error = Error("http_error", message)
         wait = response.headers.get("Retry-After", "")

@@ -7,6 +7,9 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+lazy from tokentee.transport.asynchronous import AsyncTransport
+lazy from tokentee.transport.blocking import Transport
+
 
 def _library(given: Any) -> Any:
     return given or import_module("httpx2" if find_spec("httpx2") else "httpx")
@@ -19,15 +22,11 @@ def _options(library: Any, options: dict[str, Any]) -> dict[str, Any]:
 
 def http_transport(library: Any = None, **options: Any) -> Any:
     """`library` is the module httpx or httpx2. `options`, such as `verify` or `proxy`, are those of its Client."""
-    from tokentee.transport.blocking import Transport
-
     library = _library(library)
     return Transport(library, library.Client(**_options(library, options)))
 
 
 def async_http_transport(library: Any = None, **options: Any) -> Any:
-    from tokentee.transport.asynchronous import AsyncTransport
-
     library = _library(library)
     return AsyncTransport(library, library.AsyncClient(**_options(library, options)))
 

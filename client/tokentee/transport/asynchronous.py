@@ -65,7 +65,7 @@ class _Reply:
             if piece:
                 yield piece
 
-    async def _pieces(self) -> AsyncGenerator[bytes, None]:
+    async def _pieces(self) -> AsyncGenerator[bytes]:
         """Yields once the head has come. If the gateway refuses the call, it yields nothing."""
         call, response = self._call, None
         try:

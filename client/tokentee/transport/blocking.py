@@ -58,7 +58,7 @@ class _Reply:
     def __iter__(self) -> Iterator[bytes]:
         return filter(None, self._rest)
 
-    def _pieces(self) -> Generator[bytes, None, None]:
+    def _pieces(self) -> Generator[bytes]:
         """Yields once the head has come. If the gateway refuses the call, it yields nothing."""
         call = self._call
         while not (call.has_ended or self._is_closed):

@@ -61,7 +61,7 @@ class Store:
         """It is set once a loop has died that this process cannot work without."""
         self._links, self._upkeep = Background(self.died), Background(self.died)
 
-    async def __aenter__(self) -> "Store":
+    async def __aenter__(self) -> Store:
         self._upkeep.start(self._join())
         await wait_for_event(self._was_ready, 1)
         return self

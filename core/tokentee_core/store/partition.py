@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from redis.crc import key_slot
 
@@ -24,7 +24,6 @@ from tokentee_core.store.task_log import log_aborted
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 FORMAT = 1
 """The version of the stored format."""
@@ -42,9 +41,9 @@ DURABLE_WITHIN = 15
 
 
 class Listener(Protocol):
-    def on_notice(self, partition: "Partition", notice: Notice) -> None: ...
+    def on_notice(self, partition: Partition, notice: Notice) -> None: ...
 
-    def resync(self, partition: "Partition") -> None:
+    def resync(self, partition: Partition) -> None:
         """Reads its state from Redis again, because notices or writes may have been lost."""
 
 
@@ -85,7 +84,7 @@ class Partition:
         since = time.monotonic() - seconds
         return not self.replication.short_since and all(link.dropped_at < since for link in self.links)
 
-    async def durably(self, work: Callable[[], Awaitable[T]], if_: Callable[[T], object] = lambda _: True) -> T:
+    async def durably[T](self, work: Callable[[], Awaitable[T]], if_: Callable[[T], object] = lambda _: True) -> T:
         """Returns once what `work` has written or read would survive a failover. After one, it is called again.
 
         `if_` says whether a result needs that. One that shows a task's end does, since nobody looks again after it.
@@ -101,26 +100,26 @@ class Partition:
             raise Unavailable("a failover is under way") from None
         return result
 
-    async def run(self, call: ScriptCall[T]) -> T:
+    async def run[T](self, call: ScriptCall[T]) -> T:
         return await self._run(self.commands, call)
 
-    async def run_durably(self, call: ScriptCall[T], if_: Callable[[T], object] = lambda _: True) -> T:
+    async def run_durably[T](self, call: ScriptCall[T], if_: Callable[[T], object] = lambda _: True) -> T:
         return await self.durably(partial(self.run, call), if_)
 
-    async def run_bulk(self, call: ScriptCall[T]) -> T:
+    async def run_bulk[T](self, call: ScriptCall[T]) -> T:
         """Runs a script that takes or returns up to BULK_BYTES."""
         async with self._bulk_turns:
             return await self._run(self._bulk, call)
 
-    async def run_in_turn(self, tenant: str, call: ScriptCall[T], first: Command = ()) -> T:
+    async def run_in_turn[T](self, tenant: str, call: ScriptCall[T], first: Command = ()) -> T:
         """Runs a script that a tenant may bring in bursts, after the command `first`."""
         async with self._turns[tenant]:
             return await self._run(self.commands, call, first)
 
-    async def run_for_lease(self, call: ScriptCall[T]) -> T:
+    async def run_for_lease[T](self, call: ScriptCall[T]) -> T:
         return await self._run(self._lease, call)
 
-    async def _run(self, link: CommandLink, call: ScriptCall[T], first: Command = ()) -> T:
+    async def _run[T](self, link: CommandLink, call: ScriptCall[T], first: Command = ()) -> T:
         script = "EVALSHA", DIGESTS[call.script], *self._keys, *call.arguments
         commands = (first, script) if first else (script,)
         faults, aborted, has_urgent_updates, result = await self._call(link, *commands)
@@ -140,7 +139,7 @@ class Partition:
             self._on_refused(refusal.message)
             raise
 
-    async def run_with_job(self, tenant: str, task_id: str, job: list[bytes], call: ScriptCall[T]) -> T:
+    async def run_with_job[T](self, tenant: str, task_id: str, job: list[bytes], call: ScriptCall[T]) -> T:
         """Stores the job's pieces first, which a full Redis refuses."""
         if (size := sum(map(len, job))) <= SMALL_BYTES:
             store_job = "SET", self._job_key(task_id), b"".join(job), "NX", "EX", UNSUBMITTED_JOB_STAYS

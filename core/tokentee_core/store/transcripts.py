@@ -102,7 +102,7 @@ def _snapshot_and_done(message: Message, part: Slice) -> list[Record]:
 def _event_of(part: Slice, head: bytes, body: bytes) -> Event:
     try:
         return unpack(head, body)
-    except (msgspec.DecodeError, UnicodeError):
+    except msgspec.DecodeError, UnicodeError:
         return _unreadable(part)
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 import msgspec
 
@@ -13,12 +12,10 @@ from tokentee_core.store.codec.appending import Batch
 from tokentee_core.store.partition import Partition
 from tokentee_core.store.records import Claim, Claimed, Demand
 
-T = TypeVar("T")
-
 RETRY_AFTER = 0.05
 
 
-async def until_available(call: Callable[[], Awaitable[T]]) -> T:
+async def until_available[T](call: Callable[[], Awaitable[T]]) -> T:
     while True:
         try:
             return await call()
@@ -41,7 +38,7 @@ async def fetch_job(partition: Partition, claimed: Claimed) -> Claim:
     await yield_after_bulk(len(stored))
     try:
         job = submitting.decode_job(stored)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+    except msgspec.DecodeError, UnicodeError, RecursionError:
         raise UnreadableJob from None
     await yield_after_bulk(len(stored))
     earlier = claimed.earlier_usage, claimed.history

@@ -16,7 +16,7 @@ Defer = Callable[[Callable[[], int]], None]
 
 
 class GroupedViewer(Protocol):
-    subgroup: "Subgroup | None"
+    subgroup: Subgroup | None
 
     def leave_group(self, position: Position | None) -> None:
         """The viewer goes on alone from this position. None says that its stream is complete."""
@@ -30,7 +30,7 @@ class Subgroup:
 
     __slots__ = ("group", "unwritten", "writers")
 
-    def __init__(self, group: "ViewerGroup") -> None:
+    def __init__(self, group: ViewerGroup) -> None:
         self.group = group
         self.writers: dict[GroupedViewer, Callable[[bytes], object]] = {}
         self.unwritten: list[bytes] = []
@@ -68,7 +68,7 @@ class ViewerGroup:
         viewer.subgroup = self.subgroups[-1]
         viewer.subgroup.writers[viewer] = write
 
-    def merge(self, other: "ViewerGroup") -> None:
+    def merge(self, other: ViewerGroup) -> None:
         """Takes over the viewers of a group at the same position."""
         other.flush_format()
         for subgroup in other.subgroups:

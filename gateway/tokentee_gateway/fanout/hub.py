@@ -58,7 +58,7 @@ class Hub:
         self._scheduled = False
         self._background, self._loops = Background(), Background(self.store.died)
 
-    async def __aenter__(self) -> "Hub":
+    async def __aenter__(self) -> Hub:
         self._loop = asyncio.get_running_loop()
         await self.store.__aenter__()
         self._loops.start(self._send_heartbeats())

@@ -20,7 +20,7 @@ class Position:
         self.unfinished: dict[bytes, Tag] = {}
         """The tasks whose `done` has not been encoded yet."""
 
-    def copy(self) -> "Position":
+    def copy(self) -> Position:
         copy = Position(self.format.copy())
         copy.last_id, copy.unfinished = self.last_id, dict(self.unfinished)
         return copy

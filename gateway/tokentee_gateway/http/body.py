@@ -4,7 +4,6 @@ import asyncio
 import codecs
 from array import array
 from itertools import accumulate
-from typing import TypeVar
 
 import msgspec
 from starlette.requests import ClientDisconnect, Request
@@ -15,8 +14,6 @@ from tokentee_core.budget import FREE_BYTES, Loan
 from tokentee_core.concurrency import yield_after_bulk
 from tokentee_core.config.settings import Settings
 from tokentee_core.errors import invalid
-
-T = TypeVar("T")
 
 LARGEST_HEAD = 1 << 16
 """The limit on a request's URL and headers, which the server applies."""
@@ -33,7 +30,7 @@ _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 
 
-async def read_json(request: Request, settings: Settings, type_: type[T], memory: Loan, blobs: Blobs | None) -> T:
+async def read_json[T](request: Request, settings: Settings, type_: type[T], memory: Loan, blobs: Blobs | None) -> T:
     """The body and its values are charged to `memory`. What goes to `blobs` is missing from the values."""
     data = await _read(request, settings, memory, blobs)
     if data.startswith(codecs.BOM_UTF8):
@@ -64,7 +61,7 @@ async def _read(request: Request, settings: Settings, memory: Loan, blobs: Blobs
                     raise _too_large(limit)
                 if size > max(memory.size, FREE_BYTES):  # It comes in chunks, with no length given.
                     await memory.take(size)
-    except (TimeoutError, ClientDisconnect):
+    except TimeoutError, ClientDisconnect:
         raise ApiError(408, "body_timeout", "The body did not arrive in time (body_timeout).") from None
     return data
 

@@ -26,7 +26,7 @@ REQUESTS_PER_TURN = 4
 class _SocketSink(Sink):
     __slots__ = ("_protocol",)
 
-    def __init__(self, protocol: "Protocol", on_change: Callable[[], None]) -> None:
+    def __init__(self, protocol: Protocol, on_change: Callable[[], None]) -> None:
         super().__init__(on_change)
         self._protocol = protocol
         self.write = protocol.transport.write
@@ -50,7 +50,7 @@ class _SocketSink(Sink):
 class Protocol(HttpToolsProtocol):
     sink: Sink | None = None
     _arrivals: ClassVar = TurnLimiter(REQUESTS_PER_TURN)
-    _idle: ClassVar[OrderedDict["Protocol", None]] = OrderedDict()
+    _idle: ClassVar[OrderedDict[Protocol, None]] = OrderedDict()
     """The connections that have no request under way, starting with the one that has had none for longest."""
     most_connections: ClassVar = 1 << 30
     _unparsed = b""
@@ -74,7 +74,7 @@ class Protocol(HttpToolsProtocol):
             self._idle[self] = None
         super().on_response_complete()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes) -> None:  # type: ignore[override]  # Only uvicorn's own passes a view.
         if self._unparsed:
             self._unparsed += data
             self.flow.pause_reading()
@@ -95,7 +95,7 @@ class Protocol(HttpToolsProtocol):
         self._head_bytes += len(data)
         try:
             self._feed(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+        except httptools.HttpParserError, httptools.HttpParserUpgrade:
             self.send_400_response("Invalid HTTP request received.")
         if self._in_request:
             self._unset_keepalive_if_required()

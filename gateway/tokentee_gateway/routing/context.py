@@ -1,7 +1,7 @@
 """What a route's handler is given: the request, who sent it, and the gateway's services."""
 
 import re
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
@@ -23,8 +23,6 @@ from tokentee_gateway.http.body import read_json
 from tokentee_gateway.http.responses import send_in_pieces
 from tokentee_gateway.http.sink import HIGH_WATER
 from tokentee_gateway.routing.upstream_registry import UpstreamRegistry
-
-T = TypeVar("T")
 
 _NAME = re.compile(r"(?!\.\.?\Z)[^/\x00-\x1f\x7f-\x9f]{1,256}")
 _PREFIX = re.compile(r"(/[A-Za-z0-9._~%-]+)+")
@@ -86,7 +84,7 @@ class Context:
     def name(self, parameter: str) -> str:
         return checked_name(parameter, self.request.path_params[parameter])
 
-    def query(self, type_: type[T]) -> T:
+    def query[T](self, type_: type[T]) -> T:
         """An empty or repeated parameter is refused, since leaving it out would widen what is asked for."""
         given = self.request.query_params
         for name in given:
@@ -113,10 +111,10 @@ class Context:
         task.events_url = f"{self.prefix()}/v1/tasks/{task.task_id}/events" + (f"?token={token}" if token else "")
         return task
 
-    async def body(self, type_: type[T]) -> T:
+    async def body[T](self, type_: type[T]) -> T:
         return await read_json(self.request, self.settings, type_, self.request_memory, None)
 
-    async def body_to_submit(self, type_: type[T]) -> T:
+    async def body_to_submit[T](self, type_: type[T]) -> T:
         """For a route that does not look into long strings. Their base64 waits in `blobs`, where `submit` finds it."""
         return await read_json(self.request, self.settings, type_, self.request_memory, self.blobs)
 

@@ -55,7 +55,7 @@ def holds(now, before):
     if isinstance(before, dict):
         return all(holds(now[name], value) for name, value in before.items())
     if isinstance(before, list):
-        return len(now) == len(before) and all(map(holds, now, before))
+        return len(now) == len(before) and all(map(holds, now, before, strict=True))
     return now == before
 
 

@@ -21,7 +21,7 @@ def object_in(event: bytes) -> dict[str, Any]:
     """It is empty for an event that holds no JSON object."""
     try:
         value = json.loads(data_of(event))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return {}
     return value if type(value) is dict else {}
 

@@ -56,7 +56,7 @@ class ReplyFilter:
     def _filtered(self, data: bytes, is_error: bool) -> bytes:
         try:
             value = json.loads(data)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return self._hide(data.decode(errors="replace")).encode() if self._hidden else data
         if type(value) is dict and self._drops_usage and self._kind.is_only_usage(value):
             return b""

@@ -178,7 +178,7 @@ class ChatCompletions(Provider):
             return False
         try:
             pieces = _decode_pieces(as_json_array(events))
-        except (msgspec.DecodeError, UnicodeError, RecursionError):
+        except msgspec.DecodeError, UnicodeError, RecursionError:
             return False
         texts = [
             delta.content

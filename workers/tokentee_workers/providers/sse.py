@@ -87,7 +87,7 @@ class AnyStream(Provider):
             try:
                 for step in self._path:
                     text = text[int(step)] if type(text) is list else text[step]
-            except (LookupError, TypeError, ValueError):
+            except LookupError, TypeError, ValueError:
                 text = None
             if type(text) is str:
                 return self.events.append(Delta(text)) if text else None

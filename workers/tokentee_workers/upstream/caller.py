@@ -221,7 +221,7 @@ class Caller:
             request = Request(url, self._endpoint.headers, msgspec.json.encode(stop_call.body), is_repeatable=False)
             async with asyncio.timeout(SHORT_CALL), self._client.post(request) as reader:
                 status = reader.response.status
-        except (Failure, TimeoutError):
+        except Failure, TimeoutError:
             return False
         if status >= 300:
             fields = {"upstream": self.upstream.name, "status": status}

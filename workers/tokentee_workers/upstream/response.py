@@ -38,7 +38,7 @@ class Response:
     def feed(self, data: bytes | memoryview) -> None:
         try:
             self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+        except httptools.HttpParserError, httptools.HttpParserUpgrade:
             self.keep_alive = False
             self._end(cut_short() if self.status else malformed("a reply that is not HTTP"))
         if not self.status:

@@ -60,7 +60,7 @@ class WriteBuffer:
         "unconfirmed_bytes",
     )
 
-    def __init__(self, claim: Claim, on_pending: Callable[["WriteBuffer"], None], limit: int) -> None:
+    def __init__(self, claim: Claim, on_pending: Callable[[WriteBuffer], None], limit: int) -> None:
         self.claim = claim
         self.limit = limit
         self.size = 0

@@ -32,7 +32,7 @@ class Batch(msgspec.Struct, gc=False):
 class Outgoing:
     """`on_pending` is called when there is something for `next_batch`."""
 
-    def __init__(self, task_id: str, on_pending: Callable[["Outgoing"], None]) -> None:
+    def __init__(self, task_id: str, on_pending: Callable[[Outgoing], None]) -> None:
         self.task_id = task_id
         self.status = "running"
         self.error: ApiError | None = None

@@ -1,17 +1,16 @@
 """A call of a script, and the forms that its arguments take."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from tokentee_core.store.records import (
     SizedTask,
 )
 
-T = TypeVar("T")
 Argument = bytes | str | int
 
 
-class ScriptCall(NamedTuple, Generic[T]):
+class ScriptCall[T](NamedTuple):
     script: str
     arguments: Sequence[Argument]
     decode: Callable[[Any], T]

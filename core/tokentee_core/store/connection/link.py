@@ -206,7 +206,7 @@ class CommandLink(Link):
             except (MovedError, NoScriptError, ReadOnlyError) as error:
                 self._lacked_script = isinstance(error, NoScriptError)
                 raise  # A new connection fixes each of these.
-            except (AskError, TryAgainError):
+            except AskError, TryAgainError:
                 result = Unavailable("a slot is being migrated")
             except OutOfMemoryError:
                 result = Refused("it is out of memory; raise maxmemory or shorten retention")

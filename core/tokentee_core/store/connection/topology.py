@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
-from inspect import signature
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -25,10 +24,6 @@ FAULTS = (RedisError, OSError)
 """What talking to Redis can raise. TimeoutError is an OSError."""
 ANSWER_WITHIN = 2
 CONNECTS_AT_ONCE = 5
-# redis-py ignores an error in reply to its CLIENT SETINFO, and with it the one message of a Redis in protected mode.
-_NO_CLIENT_INFO = dict.fromkeys(
-    ["driver_info"] if "driver_info" in signature(AbstractConnection).parameters else ["lib_name", "lib_version"]
-)
 
 
 async def ask(connection: AbstractConnection, *command: object) -> Any:
@@ -54,7 +49,7 @@ class Topology:
         try:
             self._parse(url)
             self._new_connection(self._seeds[0])
-        except (ValueError, TypeError, RedisError):
+        except ValueError, TypeError, RedisError:
             # The library's message may quote a password.
             raise SettingsError(
                 "Invalid setting TOKENTEE_REDIS_URL. Write redis://[user:password@]host:port[/db], rediss://…, "
@@ -82,7 +77,8 @@ class Topology:
         sentinel_login = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
         # redis-py's own timeout would cut idle subscriptions, so link.py watches for silence instead.
         self._options: dict[str, Any] = options | {"socket_timeout": None, "protocol": 2, "socket_read_size": 1 << 20}
-        self._options |= _NO_CLIENT_INFO
+        # redis-py ignores an error in reply to its CLIENT SETINFO, and so the message of a Redis in protected mode.
+        self._options["driver_info"] = None
         self._sentinel = self._new_sentinel(options | sentinel_login) if self.is_sentinel else None
 
     def _new_sentinel(self, options: dict[str, Any]) -> Sentinel:

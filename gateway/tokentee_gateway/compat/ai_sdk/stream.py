@@ -155,7 +155,7 @@ def _signatures(call: ToolUse, done: Done) -> dict[str, Any]:
 def _json_or_text(arguments: str) -> Any:
     try:
         return msgspec.json.decode(arguments or "{}")
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return arguments
 
 
@@ -163,7 +163,7 @@ def _tool_input(call: ToolUse, *, is_cut: bool) -> dict[str, Any]:
     arguments = call.arguments or ("" if is_cut else "{}")
     try:
         parsed = call.arguments if call.kind == "custom" and not is_cut else msgspec.json.decode(arguments)
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         problem = "The model's arguments are not valid JSON."
         return {"type": "tool-input-error", **_naming(call), "input": call.arguments, "errorText": problem}
     return {"type": "tool-input-available", **_naming(call), "input": parsed}

@@ -306,7 +306,7 @@ class Provider(Answer, ABC):
             raise malformed(f"{html_page(text)} instead of a stream")
         try:
             document = msgspec.json.decode(JsonRepairer().repair(text)) if text else None
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             document, self._truncated = None, True
         if isinstance(document, dict) and document.get("error"):
             raise from_stream(document)
