@@ -59,8 +59,12 @@ class InvalidToken(ValueError):
     """Its message never quotes the token."""
 
 
+def _secret(api_key: str) -> jwt.Key:
+    return jwt.Key.load(api_key, "HS256")
+
+
 def sign(api_key: str, claims: Claims) -> str:
-    return jwt.api_jws.encode(msgspec.json.encode(claims), api_key, "HS256")
+    return jwt.api_jws.encode(msgspec.json.encode(claims), _secret(api_key), "HS256")
 
 
 def verify(token: str, keys: Mapping[str, Sequence[str]]) -> tuple[Claims, str]:
@@ -74,7 +78,8 @@ def verify(token: str, keys: Mapping[str, Sequence[str]]) -> tuple[Claims, str]:
     tenant, audience = unverified.get("iss"), AUDIENCE if unverified.get("aud") else None
     for key in keys.get(tenant, ()) if isinstance(tenant, str) else ():
         try:
-            return msgspec.convert(jwt.decode(token, key, ["HS256"], _UNCHECKED, audience=audience), Claims), key
+            claims = jwt.decode(token, _secret(key), ["HS256"], _UNCHECKED, audience=audience)
+            return msgspec.convert(claims, Claims), key
         except jwt.InvalidAudienceError:
             raise InvalidToken(f'Its aud names another service. Leave aud out, or make it "{AUDIENCE}"') from None
         except msgspec.ValidationError as error:

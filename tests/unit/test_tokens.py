@@ -15,11 +15,11 @@ from tokentee_gateway.app import Gateway
 @given(st.text(min_size=1, max_size=50), st.sets(st.sampled_from(ALL_SCOPES), min_size=1))
 def test_a_jwt_library_reads_our_tokens_and_we_read_its(channel, scopes):
     ours = mint_token(KEY, "acme", channel=channel, scopes=scopes, overrides={"user": channel}, sub="user-1")
-    claims = jwt.decode(ours, KEY, ["HS256"])
+    claims = jwt.decode(ours, jwt.Key.load(KEY, "HS256"), ["HS256"])
     assert (claims["iss"], claims["channel"], set(claims["scopes"])) == ("acme", channel, scopes)
     assert type(claims["exp"]) is int
 
-    theirs = jwt.encode(claims | {"iat": 1}, KEY, headers={"kid": "1"})
+    theirs = jwt.encode(claims | {"iat": 1}, jwt.Key.load(KEY, "HS256"), headers={"kid": "1"})
     assert verify(theirs, {"acme": [OLD_KEY, KEY]}) == verify(ours, {"acme": [KEY]})
 
 

@@ -10,11 +10,12 @@ ALL_SCOPES = ["read", "cancel", "submit", "publish"]
 def token(key=KEY, algorithm="HS256", headers=None, **claims):
     """Minted as a backend would, with a JWT library."""
     claims = {"iss": "acme", "exp": int(time.time()) + 600, "scopes": ALL_SCOPES} | claims
-    return jwt.encode({name: value for name, value in claims.items() if value is not None}, key, algorithm, headers)
+    given = {name: value for name, value in claims.items() if value is not None}
+    return jwt.encode(given, key and jwt.Key.load(key, algorithm), algorithm, headers)
 
 
 def claims_in(events_url, key=KEY):
-    return jwt.decode(events_url.partition("?token=")[2], key, ["HS256"])
+    return jwt.decode(events_url.partition("?token=")[2], jwt.Key.load(key, "HS256"), ["HS256"])
 
 
 async def refusal(api, method, path, body=None, **options):

@@ -12,7 +12,7 @@ from tokentee_gateway.http.body import LARGEST_HEAD
 from tokentee_gateway.http.protocol import Protocol
 
 IDLE = 0.4
-CHUNKED = b"POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n"
+CHUNKED = b"POST / HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
 async def measure(request):
@@ -58,7 +58,7 @@ async def test_an_endless_head_is_cut_off(connect, opening):
     assert await is_dropped_while_sending(writer, b"a" * LARGEST_HEAD, 100, 0.01)
 
 
-@pytest.mark.parametrize("opening", [b"GET /", b"POST /refused HTTP/1.1\r\nContent-Length: 9999\r\n\r\n"])
+@pytest.mark.parametrize("opening", [b"GET /", b"POST /refused HTTP/1.1\r\nHost: x\r\nContent-Length: 9999\r\n\r\n"])
 async def test_trickling_a_head_or_a_refused_body_does_not_keep_a_connection(connect, opening):
     _, writer = await connect(IDLE)
     writer.write(opening)
