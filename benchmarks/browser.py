@@ -1,4 +1,4 @@
-"""Main-thread tasks of the console while many answers stream into it: `python -m benchmarks.browser`.
+"""Main-thread tasks of the console while Markdown answers stream into it: `python -m benchmarks.browser`.
 
 Chromium's own trace gives each task's length. That includes waiting for a core, which the browser shares with the
 gateway, the worker, Redis and the upstream, so run nothing else meanwhile.
@@ -7,6 +7,7 @@ gateway, the worker, Redis and the upstream, so run nothing else meanwhile.
 import argparse
 import asyncio
 import json
+import re
 import tempfile
 import time
 from pathlib import Path
@@ -18,8 +19,19 @@ from tests.browser.pages import open_console, shows
 from tests.support.browser import chromium
 from tests.support.stack import Stack
 
-TOKENS = [" the", " answer", "你好", "，", " is", " 🎉", ' "42"']
-TOKENS_PER_PARAGRAPH = 200
+SECTION = f"""## A heading
+
+{"A paragraph has **bold** words, `code`, 你好 and a [link](https://a.example/) 🎉. " * 6}
+
+{"- An item of a list, with *a few* words\n" * 6}
+| Name | Value | Remark |
+|---|--:|---|
+{"| a row | 42 | with some words |\n" * 8}
+```python
+{"total = sum(item.price for item in items)\n" * 10}```
+
+"""
+TOKENS = re.findall(r"(?s).{1,4}", SECTION)
 LONG_TASK_MS = 50
 
 
@@ -28,7 +40,7 @@ async def speak(calls, rate, seconds):
     began = time.monotonic()
     for n in range(1, rate * seconds + 1):
         for call in calls:
-            call.text(TOKENS[n % len(TOKENS)] if n % TOKENS_PER_PARAGRAPH else "\n\n")
+            call.text(TOKENS[(n - 1) % len(TOKENS)])
         await asyncio.sleep(began + n / rate - time.monotonic())
     return rate * seconds / (time.monotonic() - began)
 
@@ -51,14 +63,16 @@ async def measure(browser, stack, options):
         await shows(page, {case.marker: "" for case in cases})
 
         await browser.start_tracing(page=page, categories=["disabled-by-default-devtools.timeline"])
+        await asyncio.sleep(1)  # Starting a trace keeps the cores busy for a moment.
         rate = await speak(calls, options.rate, options.seconds)
         for call in calls:
             call.finish()
         await page.wait_for_function("() => !document.querySelector('[data-state=running]')")
+        await page.wait_for_function("() => [...document.querySelectorAll('.rest')].every((rest) => !rest.textContent)")
         tasks = main_thread_tasks(await browser.stop_tracing())
 
         await expect(page.locator("#connection")).to_have_text("Live")
-        await shows(page, {case.marker: case.calls[0].sent_text for case in cases})
+        await expect(page.locator(".text h2")).to_have_count(sum(call.sent_text.count("## ") for call in calls))
     print(
         f"{options.answers} answers at {rate:.0f} tokens/s: {sum(ms > LONG_TASK_MS for ms in tasks)} of {len(tasks):,} "
         f"tasks over {LONG_TASK_MS} ms; longest {max(tasks):.0f} ms"

@@ -167,10 +167,22 @@ async def stored_tasks(system, timed, size):
                 _, page = await api.call("GET", f"/v1/tasks?{query}")
                 times.append(time.monotonic() - began)
         assert len(page["tasks"]) == {"msgId": 1, "what none has": 0}.get(name, 50)
+    async with timed("a refresh of the console's Activity", label) as times:
+        for _ in range(20):
+            began = time.monotonic()
+            assert [(await api.call("GET", f"/v1/{path}"))[0] for path in ("activity", "tasks")] == [200, 200]
+            times.append(time.monotonic() - began)
     for name, path in (("a channel of 100", "channels/of-3"), ("a user who has a tenth", "users/tenth")):
         async with timed(f"erase {name}", label):
             assert (await api.call("DELETE", f"/v1/{path}"))[0] == 204
     assert (await api.call("GET", "/v1/tasks?user=tenth"))[1]["tasks"] == []
+
+
+async def markdown(system, timed, size):
+    """The console has text parsed: an ordinary answer, and the slowest that is known."""
+    for name, piece in {"Markdown": "Some **bold** words, and `code`.\n\n- an item\n\n", "odd Markdown": "!["}.items():
+        async with timed(f"parse {name}", f"{size:,} characters"):
+            assert (await system.api.call("POST", "/v1/markdown", [(piece * size)[:size]]))[0] == 200
 
 
 async def line(system, timed, size):

@@ -11,13 +11,17 @@ from aiohttp import web
 
 from tokentee_core.entries import to_json
 
-TOKENS_PER_SECOND = 30
+TOKENS_PER_SECOND = 13
+"""The answer then lasts ten seconds, which is time enough to try a reload."""
 SCRIPT = (
     "This is tokentee's demo upstream. It is scripted, not a model, so it says the same whatever you ask.\n\n"
-    "A worker reads this answer once and stores each piece in Redis before anyone sees it. Reload the page, open a "
-    "second tab or cut the connection, and the text carries on where it was. Press Stop, and the call to this server "
-    "is closed. Any text arrives as it was sent: 你好, مرحبا, 🎉.\n\n"
-    "For real answers, set TOKENTEE_UPSTREAM_URL and TOKENTEE_UPSTREAM_KEY."
+    "A worker reads this answer **once**, and stores each piece in Redis before anyone sees it. While it streams:\n\n"
+    "| Try this | And see that |\n|---|---|\n"
+    "| Reload the page | The text carries on where it was |\n"
+    "| Open a second tab | Both show the same words |\n"
+    "| Press Stop | The call to this server is closed |\n\n"
+    "Any text arrives as it was sent: 你好, مرحبا, 🎉. For real answers, start tokentee like this:\n\n"
+    "```sh\nexport TOKENTEE_UPSTREAM_URL=https://api.openai.com/v1\nexport TOKENTEE_UPSTREAM_KEY=sk-...\nmake run\n```"
 )
 THOUGHT = "The question asks me to think. I am a script, so this reasoning is fixed too."
 SOURCES = {

@@ -26,6 +26,8 @@ class Wait(Struct, omit_defaults=True):
     reason: str
     position: int | None = None
     until: str | None = None
+    status: int | None = None
+    """The HTTP status with which the upstream has just refused, if it has."""
 
 
 class Waiting(Wait, tag="waiting"):

@@ -137,7 +137,7 @@ class Message:
             case Data():
                 self._add_data(event)
             case Waiting():
-                self._waiting = Wait(event.reason, event.position, event.until)
+                self._waiting = Wait(event.reason, event.position, event.until, event.status)
             case Queued():
                 self.step, self.metadata = event.step, event.metadata
             case Snapshot():

@@ -24,5 +24,15 @@ class DailyUsage(Struct, rename="camel", omit_defaults=True):
     cost: float | None = None
 
 
+class Spender(Struct, rename="camel"):
+    user: str
+    total_tokens: int
+    by_day: dict[str, int]
+
+
+class UsageByUser(Struct):
+    users: list[Spender]
+
+
 class UsageByDay(Struct):
     usage: list[DailyUsage]

@@ -64,6 +64,7 @@ class Announcement(Struct):
     routes: list[Route] = []
     dialects: dict[str, Dialect] = {}
     """For the `api` of each route."""
+    concurrency: int | None = None
     output_limit: int | None = None
     """The most tokens in an answer, if its overrides say."""
 

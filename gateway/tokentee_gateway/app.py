@@ -23,6 +23,7 @@ from tokentee_gateway.auth.authenticator import Authenticator
 from tokentee_gateway.auth.origins import OriginGuard, OriginPolicy
 from tokentee_gateway.compat.ai_sdk import routes as ai_sdk
 from tokentee_gateway.compat.proxy import routes as proxy
+from tokentee_gateway.console import markdown
 from tokentee_gateway.console import routes as console
 from tokentee_gateway.fanout.hub import Hub
 from tokentee_gateway.http.responses import error_response
@@ -30,7 +31,7 @@ from tokentee_gateway.routing.context import Context, Services
 from tokentee_gateway.routing.operation import Operation
 from tokentee_gateway.routing.upstream_registry import UpstreamRegistry
 
-_MODULES = (tasks, publishing, channels, tokens, proxy, ai_sdk, search, users, activity, probe, health)
+_MODULES = (tasks, publishing, channels, tokens, proxy, ai_sdk, search, users, activity, markdown, probe, health)
 OPERATIONS = openapi.with_document([each for module in _MODULES for each in module.operations])
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.browser import chromium
+from tests.support.browser import chromium, firefox
 from tests.support.stack import Stack
 
 
@@ -10,9 +10,9 @@ async def stack(tmp_path_factory):
         yield shared
 
 
-@pytest.fixture(scope="package")
-async def browser():
-    async with chromium() as shared:
+@pytest.fixture(scope="package", params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)])
+async def browser(request, tmp_path_factory):
+    async with chromium() if request.param == "chromium" else firefox(tmp_path_factory.mktemp("firefox")) as shared:
         yield shared
 
 

@@ -62,22 +62,46 @@ async def open_console(context, url, *, streams=True):
     return page
 
 
+async def open_activity(context, url, view="activity"):
+    page = await context.new_page()
+    await page.goto(f"{url.rstrip('/')}/#{view}")
+    await expect(page.locator("#freshness")).to_have_text("Live")
+    return page
+
+
+def channel_of(page):
+    return page.url.rpartition("/")[2]
+
+
+async def published(api, events, **fields):
+    """A completed task with these events, which needs no worker."""
+    task = await api.open_task(**fields)
+    status, reply = await api.publish(task, 1, [*events, {"type": "done", "status": "completed"}])
+    assert status == 200, reply
+    return task
+
+
 async def ask(page, question):
     await page.get_by_label("Message").fill(question)
     await page.keyboard.press("Enter")
 
 
 async def shows(page, answers):
-    """Waits until the console holds exactly these questions and answers, in this order."""
+    """Waits until the console holds exactly these questions and answers, in this order, apart from white space."""
     read = """() => [...document.querySelectorAll("#turns .turn")].map((turn) =>
-      [".question", ".text"].map((part) => turn.querySelector(part).textContent))"""
+      [".question", ".text"].map((part) => turn.querySelector(part)?.textContent ?? ""))"""
+    wanted = [tuple(map(squeezed, turn)) for turn in answers.items()]
     seen = None
 
     async def matches():
         nonlocal seen
-        return (seen := list(map(tuple, await page.evaluate(read)))) == list(answers.items())
+        return (seen := [tuple(map(squeezed, turn)) for turn in await page.evaluate(read)]) == wanted
 
     try:
         await until(matches, 40)
     except AssertionError:
-        assert seen == list(answers.items())
+        assert seen == wanted
+
+
+def squeezed(text):
+    return "".join(text.split())

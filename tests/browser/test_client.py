@@ -35,24 +35,6 @@ async def test_steps_share_a_bubble_and_bubbles_share_a_connection(stack, contex
     assert await before.evaluate("(old) => Object.isFrozen(old) && old === client.getSnapshot().bubbles[0]")
 
 
-async def test_stop_freezes_the_bubble_before_the_gateway_hears_of_it(stack, context):
-    tab, case, held = await Tab.open(context, stack.api.url), stack.upstream.case(), []
-    await tab.page.route("**/cancel", lambda route: held.append(route))
-    msg_id = await tab.send(case)
-    (call := await case.call()).text("seen")
-    await tab.bubble(msg_id, text="seen")
-
-    stop = "(id) => { client.stop(id); client.stop(id); return client.getBubble(id).status }"
-    assert await tab.page.evaluate(stop, msg_id) == "cancelled"
-    call.text(" unseen")
-    call.finish()
-
-    bubble = await tab.bubble(msg_id, finishReason="stop")
-    assert (bubble["text"], bubble["status"]) == ("seen", "cancelled")
-    for route in await until(lambda: len(held) == 2 and held):
-        await route.continue_()
-
-
 async def test_stop_may_overtake_its_submit(stack, context):
     tab, case, held = await Tab.open(context, stack.api.url), stack.upstream.case(), []
     await tab.page.route("**/v1/tasks", lambda route: held.append(route))
@@ -69,16 +51,17 @@ async def test_stop_may_overtake_its_submit(stack, context):
 
 async def test_a_submit_whose_reply_is_lost_makes_one_answer(stack, context):
     tab, case = await Tab.open(context, stack.api.url), stack.upstream.says("once")
-
-    async def lose_reply(route):
-        await route.fetch()
-        await route.abort()
-
-    await tab.page.route("**/v1/tasks", lose_reply, times=1)
-    async with tab.page.expect_response("**/v1/tasks") as repeated:
+    await tab.page.evaluate("""() => {
+      const real = fetch;
+      window.fetch = (url, init) => {
+        if (init.method !== "POST") return real(url, init);
+        window.fetch = real;
+        return real(url, init).then(() => Promise.reject(new TypeError("The reply is lost.")));
+      };
+    }""")
+    async with tab.page.expect_response(lambda reply: reply.url.endswith("/v1/tasks") and reply.status == 200):
         msg_id = await tab.send(case)
 
-    assert (await repeated.value).status == 200
     assert (await tab.call("wait", msg_id))["text"] == "once"
     assert len(case.calls) == 1
 

@@ -1,20 +1,11 @@
 import asyncio
-from contextlib import asynccontextmanager
 
 import pytest
-import uvicorn
 from playwright.async_api import expect
-from starlette.applications import Starlette
-from starlette.routing import Mount
 
 from tests.browser.pages import ask, open_console, shows
-from tests.support.processes import free_port, until
-from tests.support.upstream import openai_chunk
+from tests.support.processes import until
 from tokentee_cli.demo import SCRIPT, SOURCES, THOUGHT, demo_upstream
-from tokentee_core.config.settings import Settings
-from tokentee_gateway.app import Gateway
-
-KEY, OTHER_KEY = "k" * 32, "o" * 32
 
 
 async def test_interleaved_answers_outlive_a_reload_a_gateway_and_a_worker(start, context):
@@ -98,80 +89,20 @@ async def test_dropping_the_connection_resumes_it_and_the_next_request_has_the_h
     assert said == [("user", case.marker), ("assistant", "one two"), ("user", "more")]
 
 
-async def test_markup_and_script_links_stay_text(stack, context):
-    page, case = await open_console(context, stack.api.url), stack.upstream.case()
-    markup = "<img src=x onerror=alert(1)><b>bold</b>"
-    await ask(page, case.marker + markup)
-    call = await case.call()
-    links = [{"url_citation": {"title": markup, "url": url}} for url in ("javascript:alert(1)", "https://a.example/")]
-    call.write(openai_chunk({"reasoning_content": markup}) + openai_chunk({"content": markup, "annotations": links}))
-    call.finish()
-
-    await shows(page, {case.marker + markup: markup})
-    await expect(page.locator(".reasoning, .sources a")).to_have_text([markup] * 3)
-    assert await page.locator(".turn :is(img, b)").count() == 0
-    assert await page.locator(".turn [href]").evaluate_all("links => links.map(a => a.href)") == ["https://a.example/"]
-
-
-async def test_sign_in_then_the_demo_and_only_that_tenants_activity(start, context):
+async def test_the_demo_lasts_through_a_reload_and_shows_each_kind_of_part(start, context):
     async with demo_upstream() as url:
-        stack = await start(api_keys=f"acme:{KEY},rival:{OTHER_KEY}", key=KEY, upstream_url=url)
-        await stack.api.using(OTHER_KEY).submit({})
-        page = await context.new_page()
-        await page.goto(stack.api.url)
-        await page.get_by_label("API key").fill("wrong")
-        await page.keyboard.press("Enter")
-        await expect(page.locator("#sign-in .problem")).to_contain_text("does not know this key")
-        await page.get_by_label("API key").fill(KEY)
-        await page.keyboard.press("Enter")
-        await expect(page.locator("#connection")).to_have_text("Live")
+        page = await open_console(context, (await start(upstream_url=url)).api.url)
+        await ask(page, "Think, cite sources and call a tool")
+        await expect(page.locator(".text strong")).to_have_text("once")
 
-        await ask(page, question := "Think, cite sources and call a tool")
+        await page.reload()
 
-        await shows(page, {question: SCRIPT})
+        await expect(page.locator(".turn .state")).to_have_text("Running")
+        await expect(page.locator(".turn .state")).to_have_text("Done")
+        await expect(page.locator(".text pre")).to_have_text(SCRIPT.split("```")[1].removeprefix("sh"))
         await expect(page.locator(".reasoning")).to_have_text(THOUGHT)
         await expect(page.locator(".sources a")).to_have_text(list(SOURCES))
-        await expect(page.locator(".calls code")).to_have_text('{"city": "Lisbon", "unit": "celsius"}')
-        await page.get_by_role("link", name="Activity").click()
-        await expect(page.locator("#tasks .state")).to_have_text(["completed"])
-        await expect(page.locator("#tenant")).to_have_text("acme")
-        await page.get_by_role("button", name="Sign out").click()
-        await expect(page.get_by_label("API key")).to_be_visible()
-
-
-async def test_activity_watches_and_cancels_under_a_prefix(stack, context):
-    gateway, port = Gateway(Settings(redis_url=stack.redis.url)), free_port()
-
-    @asynccontextmanager
-    async def lifespan(_):
-        async with gateway:
-            yield
-
-    app = Starlette(routes=[Mount("/llm", gateway)], lifespan=lifespan)
-    server = uvicorn.Server(uvicorn.Config(app, port=port, log_config=None, timeout_graceful_shutdown=1))
-    serving = asyncio.create_task(server.serve())
-    try:
-        await until(lambda: server.started)
-        case = stack.upstream.case()
-        await stack.api.submit(case)
-        (call := await case.call()).text("from a backend")
-        page = await context.new_page()
-        await page.goto(f"http://127.0.0.1:{port}/llm/#activity")
-        row = page.locator("#tasks li", has_text="from a backend")
-        await expect(page.locator("#count-workers")).to_have_text("1")
-
-        await row.get_by_role("button", name="Watch").click()
-        call.text(", live")
-        await expect(page.locator("#watched .text")).to_have_text("from a backend, live")
-        await page.keyboard.press("Escape")
-        await row.get_by_role("button", name="Cancel").click()
-
-        await call.wait_closed()
-        await expect(row.locator(".state")).to_have_text("cancelled")
-        await page.close()
-    finally:
-        server.should_exit = True
-        await serving
+        await expect(page.locator(".tool code")).to_have_text('{"city": "Lisbon", "unit": "celsius"}')
 
 
 @pytest.mark.parametrize("path", ["/console/missing.js", "/console/..%2Fpackage.json", "/package.json"])

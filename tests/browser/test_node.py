@@ -93,6 +93,6 @@ async def test_the_console_builds_each_kinds_request():
 
 async def test_npm_packs_the_client_alone():
     (packed,) = await output_of(need("npm"), "pack", "--dry-run", "--json", "--offline", "--no-update-notifier")
-    names = "ag-ui chat-stream connection fetch fold http outgoing publisher reply sender sse store"
+    names = "ag-ui chat-stream connection fetch fold http outgoing publisher reply sender share sse stops store"
     modules = {f"client/{name}.js" for name in names.split()}
     assert {file["path"] for file in packed["files"]} == {"client.js", "client.d.ts", "package.json", *modules}

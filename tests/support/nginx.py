@@ -1,7 +1,7 @@
 import tempfile
 from pathlib import Path
 
-from tests.support.processes import Process, free_port, need
+from tests.support.processes import ROOT, Process, free_port, need
 
 # One process, so that under root there is no unprivileged worker that cannot enter the test's folder.
 _CONFIG = """
@@ -26,16 +26,32 @@ http {
 
 
 class Nginx(Process):
-    """A real nginx on its defaults. `server` is the inside of its one server block."""
+    """`config(folder, port)` gives the whole of its nginx.conf."""
 
-    def __init__(self, folder, server):
+    def __init__(self, folder, config):
         folder, port = tempfile.mkdtemp(dir=folder), free_port()
-        Path(folder, "nginx.conf").write_text(_CONFIG % (port, server))
+        Path(folder, "nginx.conf").write_text(config(folder, port))
         super().__init__([need("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"], folder, port=port)
         self.url = f"http://127.0.0.1:{port}"
+
+
+def on_defaults(server):
+    """`server` is the inside of the one server block."""
+    return lambda _, port: _CONFIG % (port, server)
+
+
+async def shipped_nginx_before(stack):
+    """deploy/nginx.conf, with this machine's addresses and folders."""
+
+    def config(folder, port):
+        text = (ROOT / "deploy/nginx.conf").read_text().replace("listen 8080", f"listen 127.0.0.1:{port}")
+        text = text.replace("gateway:8000", stack.api.url.removeprefix("http://")).replace("/tmp/", f"{folder}/")
+        return f"daemon off;\nmaster_process off;\n{text}"
+
+    return await stack.own(Nginx(stack.folder, config)).listening()
 
 
 async def nginx_before(stack, directives="", to=None):
     """Forwards everything to `to`, or to the stack's first gateway, and lasts as long as the stack."""
     server = f"location / {{ proxy_pass {to or stack.api.url}; {directives} }}"
-    return await stack.own(Nginx(stack.folder, server)).listening()
+    return await stack.own(Nginx(stack.folder, on_defaults(server))).listening()

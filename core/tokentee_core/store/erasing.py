@@ -18,7 +18,7 @@ async def erase_user(store: Store, tenant: str, user: str) -> None:
     topic = user_topic(tenant, user)
     await asyncio.gather(*(_erase_all(partition, topic) for partition in store.partitions))
     await store.forward_updates()  # Otherwise the tasks that have just ended would bring the account back.
-    await store.partition_of(home_of(tenant)).run_durably(quotas.erase_account(topic, MOST_USAGE_DAYS))
+    await store.partition_of(home_of(tenant)).run_durably(quotas.erase_account(tenant, user, MOST_USAGE_DAYS))
 
 
 async def _erase_all(partition: Partition, topic: str) -> None:

@@ -13,7 +13,12 @@ async def overview(store: Store, tenant: str = "") -> Overview:
     queues: dict[str, Queue] = {}
     for name, queue in (item for part in parts for item in part.queues.items()):
         so_far = queues.get(name, Queue(0, 0))
-        queues[name] = Queue(so_far.depth + queue.depth, max(so_far.oldest_seconds, queue.oldest_seconds))
+        queues[name] = Queue(
+            so_far.depth + queue.depth,
+            max(so_far.oldest_seconds, queue.oldest_seconds),
+            so_far.running + queue.running,
+            so_far.failed + queue.failed,
+        )
     return Overview(parts[0].workers, queues, sum(part.unfinished for part in parts))
 
 

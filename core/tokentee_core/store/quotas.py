@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from tokentee.usage import DailyUsage
+from tokentee.usage import DailyUsage, Spender
 from tokentee_core.config.settings import Settings
 from tokentee_core.errors import Unavailable
 from tokentee_core.store.admitter import Admitter
@@ -51,6 +51,13 @@ async def admit_and_submit(
         if not (refusal or (receipt and receipt.is_new)):
             with suppress(Unavailable):
                 await admitter.take_back(task_id, charge)
+
+
+async def read_spenders(store: Store, tenant: str, days: int, count: int) -> list[Spender]:
+    """Returns the users who have used most tokens, starting with the highest."""
+    await store.forward_updates()
+    found = await store.partition_of(home_of(tenant)).run_bulk(quotas.read_spenders(tenant, days, count))
+    return sorted(found, key=lambda spender: -spender.total_tokens)
 
 
 async def read_usage(store: Store, tenant: str, user: str | None, days: int) -> list[DailyUsage]:

@@ -360,6 +360,9 @@ class Upstreams(NamedTuple):
 class Queue(NamedTuple):
     depth: int
     oldest_seconds: float
+    running: int = 0
+    failed: int = 0
+    """These two are one tenant's. The second counts tasks that were submitted in the last hour."""
 
 
 class Overview(NamedTuple):

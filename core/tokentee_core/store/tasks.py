@@ -46,11 +46,17 @@ async def cancel_bubble(
 
 
 async def list_channel(
-    store: Store, tenant: str, channel: str, after: str = "", count: int = 100, *, unfinished: bool = False
+    store: Store,
+    tenant: str,
+    channel: str,
+    after: str = "",
+    count: int = 100,
+    *,
+    unfinished: bool = False,
+    newest_first: bool = False,
 ) -> list[SizedTask]:
-    """Returns the oldest first."""
     topic = topic_of(tenant, channel)
-    return await store.partition_of(topic).run(reading.list_channel(topic, after, count, unfinished))
+    return await store.partition_of(topic).run(reading.list_channel(topic, after, count, unfinished, newest_first))
 
 
 async def unfinished_in_channel(store: Store, tenant: str, channel: str) -> list[str]:

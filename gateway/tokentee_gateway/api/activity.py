@@ -24,6 +24,8 @@ async def activity(context: Context) -> ASGIApp:
     upstreams = [
         _identity(name, announced.get(name, UNANNOUNCED))
         | {"queued": queue.depth, "oldestSeconds": round(queue.oldest_seconds, 3)}
+        | {"running": queue.running, "failed": queue.failed}
+        | {"workers": sum(name in one.upstreams and not one.is_draining for one in state.workers)}
         for name, queue in sorted(state.queues.items())
         # `default` may be submitted to before any worker announces it.
         if name in announced or queue.depth
@@ -43,4 +45,4 @@ async def list_upstreams(context: Context) -> ASGIApp:
 
 
 def _identity(name: str, upstream: Announcement) -> Json:
-    return {"name": name, "kind": upstream.kind, "model": upstream.model}
+    return {"name": name, "kind": upstream.kind, "model": upstream.model, "concurrency": upstream.concurrency}

@@ -22,6 +22,7 @@ from tokentee_gateway.routing.streams import RESUME_PARAMETERS, open_stream
 from tokentee_gateway.routing.submit import LOOK_UPS_OF
 
 LONGEST_PAGE = 100
+ORDERS = ("oldest", "newest")
 PAGE_BYTES = 1 << 20
 BUBBLE_BYTES = 1 << 22
 TASK_OVERHEAD = 1 << 10
@@ -65,10 +66,11 @@ async def events(context: Context) -> ASGIApp:
     "GET",
     "/v1/channels/{channel}",
     "listChannel",
-    "The channel's tasks, oldest first.",
+    "The channel's tasks.",
     replies={200: Page},
     parameters=(
         parameter("query", "after", "`next` of the page before."),
+        parameter("query", "order", "Which come first.", enum=ORDERS, default=ORDERS[0]),
         parameter("query", "limit", "Tasks in a page.", type="integer", minimum=1, maximum=LONGEST_PAGE),
     ),
 )
@@ -80,8 +82,12 @@ async def list_tasks(context: Context) -> ASGIApp:
         raise invalid("after must be a taskId, such as `next` of the page before.")
     if limit not in map(str, range(1, LONGEST_PAGE + 1)):
         raise invalid(f"limit must be a whole number from 1 to {LONGEST_PAGE}.")
+    if (order := query.get("order", ORDERS[0])) not in ORDERS:
+        raise invalid(f"order must be {' or '.join(ORDERS)}.")
     size = int(limit)
-    listed = await tasks.list_channel(context.store, context.access.tenant, channel, after, size + 1)
+    listed = await tasks.list_channel(
+        context.store, context.access.tenant, channel, after, size + 1, newest_first=order == "newest"
+    )
     count, found = await _read_first(context, listed[:size], PAGE_BYTES, watching=True)
     return json_response(Page(found, listed[count - 1].task_id if len(listed) > count else None))
 

@@ -1,4 +1,4 @@
-"""GET /v1/tasks, which searches a tenant's stored tasks."""
+"""Finding a tenant's stored tasks, and what has happened to one."""
 
 from collections import defaultdict
 from typing import Annotated
@@ -9,10 +9,12 @@ from starlette.types import ASGIApp
 
 from tokentee.events import Status
 from tokentee.message import Task
+from tokentee_core.errors import invalid
 from tokentee_core.store.codec.searching import Filter
 from tokentee_core.store.partition import Partition
 from tokentee_core.store.search import NEWEST, search
-from tokentee_core.store.topics import topic_of, user_topic
+from tokentee_core.store.timeline import Moment, read_timeline
+from tokentee_core.store.topics import TASK_ID, topic_of, user_topic
 from tokentee_core.store.transcripts import read_tasks
 from tokentee_gateway.api.channels import LONGEST_PAGE
 from tokentee_gateway.http.responses import json_response
@@ -32,6 +34,9 @@ class Query(Struct, rename="camel", forbid_unknown_fields=True):
     msg_id: Annotated[str | None, Meta(description="Only those with this msgId.")] = None
     user: Annotated[str | None, Meta(description="Only this user's.")] = None
     upstream: Annotated[str | None, Meta(description="Only those submitted to this upstream.")] = None
+    task_id: Annotated[str | None, Meta(description="Up to 100 ids, with commas between, in place of the above.")] = (
+        None
+    )
     after: Annotated[int, Meta(ge=1, le=NEWEST, description="`next` of the page before.")] = NEWEST
     limit: Annotated[int, Meta(ge=1, le=LONGEST_PAGE, description="Tasks in a page.")] = 50
 
@@ -49,11 +54,28 @@ async def search_tasks(context: Context) -> ASGIApp:
     query, tenant = context.query(Query), context.access.tenant
     channel, user = query.channel and topic_of(tenant, query.channel), query.user and user_topic(tenant, query.user)
     wanted = Filter(query.status, channel, query.msg_id, user, query.upstream)
-    task_ids, following = await search(context.store, tenant, wanted, query.after, query.limit)
+    if query.task_id:
+        task_ids, following = list(dict.fromkeys(query.task_id.split(","))), None
+        if wanted != Filter() or len(task_ids) > LONGEST_PAGE or not all(map(TASK_ID.fullmatch, task_ids)):
+            raise invalid(f"taskId takes up to {LONGEST_PAGE} ids of tasks, and no other filter beside it.")
+    else:
+        task_ids, following = await search(context.store, tenant, wanted, query.after, query.limit)
     summaries = await _summaries(context, task_ids)
     # A task may have ended, or have been erased, between being found and being read.
     found = [each for each in map(summaries.get, task_ids) if each and query.status in (None, each["status"])]
     return json_response({"tasks": found, "next": following and str(following)})
+
+
+class Timeline(Struct):
+    timeline: list[Moment]
+
+
+@operations.add(
+    "GET", "/v1/tasks/{taskId}/timeline", "getTimeline", "What happened to the task, and when.", replies={200: Timeline}
+)
+async def timeline(context: Context) -> ASGIApp:
+    context.access.require_key()
+    return json_response(Timeline(await read_timeline(context.store, context.access.tenant, context.task_id())))
 
 
 async def _summaries(context: Context, task_ids: list[str]) -> dict[str, Json]:

@@ -12,7 +12,8 @@ _CLIENT = Path(__file__).parents[1] / "static"
 _HEADERS = {
     # Trusted Types make the browser refuse any string as HTML, so a model's text can only be shown as text.
     "content-security-policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; media-src data:; "
+        "connect-src 'self'; "
         "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
         "require-trusted-types-for 'script'; trusted-types 'none'"
     ),

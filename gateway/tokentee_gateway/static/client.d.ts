@@ -55,6 +55,8 @@ export interface Wait {
   readonly position?: number;
   /** ISO 8601. */
   readonly until?: string;
+  /** The HTTP status with which the upstream has just refused. */
+  readonly status?: number;
 }
 
 export interface Usage {
@@ -73,6 +75,13 @@ export interface Bubble {
   readonly msgId: string;
   /** Of the first step that has any. */
   readonly metadata: unknown;
+
+  /** The gateway has not accepted its highest step. If that has `failed` too, `resend` tries again. */
+  readonly unsent: boolean;
+  /** Stop has been pressed, and the gateway has not confirmed it: the model may still be running. */
+  readonly stopping: boolean;
+  /** The answer has started again, after its worker was lost. */
+  readonly restarted: boolean;
 
   // Joined over all steps, in order.
   readonly text: string;
@@ -107,6 +116,8 @@ export interface State {
   readonly connection: "closed" | "connecting" | "streaming" | "polling" | "reconnecting" | "failed";
   /** The latest problem that is no bubble's own. A new connection clears it. */
   readonly error: Problem | null;
+  /** Whether `loadEarlier` may find more. */
+  readonly hasEarlier: boolean;
 }
 
 export type ClientOptions = ({ channel: string; taskId?: never } | { taskId: string; channel?: never }) & {
@@ -142,6 +153,10 @@ export interface SendOptions {
 export interface Client {
   /** Submits the upstream's own request body. Its bubble exists on return; a refusal becomes the bubble's `error`. */
   readonly send: (request: object, options?: SendOptions) => string;
+  /** Submits again a step that is `unsent` and has failed. */
+  readonly resend: (msgId: string) => void;
+  /** Adds up to 100 earlier tasks. Rejects if the gateway does not give them. */
+  readonly loadEarlier: () => Promise<void>;
   /** Freezes the bubble and cancels all its steps. Gives false, and unfreezes it, if the cancel did not get through. */
   readonly stop: (msgId: string) => Promise<boolean>;
   /** The client is connected while it has a listener. Returns the function that unsubscribes. */

@@ -33,7 +33,7 @@ async def test_the_eventsource_page_streams_and_resumes(stack, proxy):
         page = await browser.new_page()
         await page.goto(f"http://127.0.0.1:{port}/")
         await page.fill("#question", case.marker)
-        await page.click("button")
+        await page.dblclick("button")
         call = await case.call()
         call.text("<b>你好</b> ")
         await expect(page.locator("#answer")).to_contain_text("你好", timeout=30_000)
@@ -44,6 +44,11 @@ async def test_the_eventsource_page_streams_and_resumes(stack, proxy):
 
         await expect(page.locator("#state")).to_have_text("completed", timeout=30_000)
         assert await page.text_content("#answer") == "<b>你好</b> 🎉"
+        assert len(case.calls) == 1
+
+        await page.route("**/events", lambda route: route.fulfill(status=502))
+        await page.click("button")
+        await expect(page.locator("#state")).to_have_text("The answer's stream was refused.", timeout=30_000)
 
 
 async def test_the_backend_hands_out_a_token_runs_a_tool_and_saves_the_answer(start):

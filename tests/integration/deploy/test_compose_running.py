@@ -9,7 +9,7 @@ import pytest
 from tests.integration.deploy.compose import LocalCompose
 from tests.integration.deploy.doctor import run_doctor
 from tests.support.api import Stream
-from tests.support.nginx import Nginx
+from tests.support.nginx import Nginx, on_defaults
 from tests.support.processes import free_port, until
 from tests.support.upstream import Upstream
 from tokentee_cli.demo import SCRIPT
@@ -39,7 +39,7 @@ async def test_it_streams_the_demo_with_nothing_edited(compose):
 
 
 async def test_doctor_finds_nothing_wrong_even_through_a_second_nginx(compose, tmp_path):
-    outer = Nginx(tmp_path, f"location / {{ proxy_pass {compose.api.url}; client_max_body_size 32m; }}")
+    outer = Nginx(tmp_path, on_defaults(f"location / {{ proxy_pass {compose.api.url}; client_max_body_size 32m; }}"))
     try:
         await outer.listening()
         report = await run_doctor(tmp_path, outer.url, "--seconds", 1)

@@ -136,7 +136,7 @@ class Plan:
         is_retry = self.caller is failed
         (metrics.RETRIES if is_retry else metrics.FALLBACKS).labels(failed.upstream.name).inc()
         until = timestamp(round((time.time() + wait) * 1e6)) if wait else None
-        self._buffer.add([Waiting("retry" if is_retry else "fallback", until=until)])
+        self._buffer.add([Waiting("retry" if is_retry else "fallback", until=until, status=failure.status)])
         return wait
 
     def can_go_on_after(self, failure: Failure) -> bool:

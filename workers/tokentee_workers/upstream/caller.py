@@ -97,6 +97,7 @@ class Caller:
             fingerprint=self.upstream.fingerprint,
             choice_fields=[] if self.provider.takes_any_request else choice_fields,
             chat=self.provider.chat,
+            concurrency=self.upstream.concurrency,
             output_limit=output_limit(self.upstream.overrides),
             routes=list(self.provider.routes),
             dialects={route.api: providers()[route.api].dialect for route in self.provider.routes},

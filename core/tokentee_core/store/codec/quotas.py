@@ -7,10 +7,11 @@ from typing import Any
 
 import msgspec
 
-from tokentee.usage import DailyUsage
+from tokentee.usage import DailyUsage, Spender
 from tokentee_core.entries import to_json
 from tokentee_core.store.codec.script import Argument, ScriptCall, flag, unchanged
 from tokentee_core.store.records import Charge, Refusal
+from tokentee_core.store.topics import user_topic
 
 
 def refusal_in(row: Any) -> Refusal | None:
@@ -35,10 +36,25 @@ def _usage_in(day_number: int, fields: list[bytes]) -> list[DailyUsage]:
         upstream, _, name = field.decode().rpartition(":")
         if upstream:
             by_upstream[upstream][name] = value.decode()
-    day = (date(1970, 1, 1) + timedelta(day_number)).isoformat()
+    day = _date_of(day_number)
     rows = [counts | {"day": day, "upstream": upstream} for upstream, counts in sorted(by_upstream.items())]
     return msgspec.convert(rows, list[DailyUsage], strict=False)
 
 
-def erase_account(account: str, most_days: int) -> ScriptCall[None]:
-    return ScriptCall("erase_account", (account, most_days), unchanged)
+def _date_of(day_number: int) -> str:
+    return (date(1970, 1, 1) + timedelta(day_number)).isoformat()
+
+
+def read_spenders(tenant: str, days: int, count: int) -> ScriptCall[list[Spender]]:
+    def decode(reply: Any) -> list[Spender]:
+        today, rows = reply
+        return [
+            Spender(user.decode(), sum(tokens), {_date_of(today - ago): n for ago, n in enumerate(tokens) if n})
+            for user, tokens in rows
+        ]
+
+    return ScriptCall("read_spenders", (tenant, days, count), decode)
+
+
+def erase_account(tenant: str, user: str, most_days: int) -> ScriptCall[None]:
+    return ScriptCall("erase_account", (user_topic(tenant, user), most_days, tenant, user), unchanged)

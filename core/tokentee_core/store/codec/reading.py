@@ -33,8 +33,10 @@ def channel_of(task_id: str) -> ScriptCall[str | None]:
     return ScriptCall("channel_of", (task_id,), lambda reply: reply and reply.decode())
 
 
-def list_channel(channel: str, after: str, count: int, unfinished: bool) -> ScriptCall[list[SizedTask]]:
-    arguments = channel, after, count, flag(unfinished)
+def list_channel(
+    channel: str, after: str, count: int, unfinished: bool, newest_first: bool
+) -> ScriptCall[list[SizedTask]]:
+    arguments = channel, after, count, flag(unfinished), flag(newest_first)
     return ScriptCall("list_channel", arguments, lambda rows: [sized_task(*row) for row in rows])
 
 
@@ -152,7 +154,7 @@ def overview(tenant: str) -> ScriptCall[Overview]:
         workers, queues, unfinished = reply
         return Overview(
             [replace(msgspec.json.decode(found, type=Profile), is_draining=not serves) for found, serves in workers],
-            {name.decode(): Queue(depth, micros / 1e6) for name, depth, micros in queues},
+            {name.decode(): Queue(depth, micros / 1e6, *counts) for name, depth, micros, *counts in queues},
             unfinished,
         )
 

@@ -17,14 +17,20 @@ local function add_usage(key, upstream, usage)
 end
 
 -- A channel's usage cannot be read back, so it is kept only for the day's budget.
-local function bill(task_id, accounts, reserved, day, upstream, usage)
+local function bill(task_id, accounts, reserved, day, upstream, usage, user)
   for _, account in ipairs(reserved and accounts or {}) do
     release_reservation(account, task_id .. ':' .. reserved)
   end
   usage = cjson.decode(usage)
+  local tokens = int(math.max(0, usage.totalTokens or 0))
+  if user then
+    local spenders = spenders_key(string.sub(accounts[1], 2), day)
+    call('ZINCRBY', spenders, tokens, user)
+    keep_at_least(spenders, retention)
+  end
   for _, account in ipairs(accounts) do
     local key, is_channel = usage_key(account, day), string.sub(account, 1, 1) == 'C'
-    call('HINCRBY', key, 'tokens', int(math.max(0, usage.totalTokens or 0)))
+    call('HINCRBY', key, 'tokens', tokens)
     keep_at_least(key, is_channel and DAY or retention)
     if not is_channel then
       add_usage(key, upstream, usage)

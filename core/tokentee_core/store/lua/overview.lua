@@ -2,7 +2,7 @@
 --
 -- Input:   a tenant, or "" for the queues of all tenants
 -- Result:  {{a live worker's profile, 1 if it takes tasks}..., {upstream, depth, the oldest task's wait in
---          microseconds}..., unfinished tasks}
+--          microseconds, running tasks, failed tasks of the last hour}..., unfinished tasks}
 local tenant, workers, queues = ARGV[1], {}, {}
 for _, member in ipairs(call('ZRANGEBYSCORE', P .. 'leases', int(now()), '+inf')) do
   local profile = call('HGET', P .. 'workers', member)
@@ -25,7 +25,9 @@ for _, upstream in ipairs(upstreams) do
     depth = depth + call('ZCARD', queue)
     oldest = math.min(oldest, tonumber(call('ZRANGE', queue, 0, 0, 'WITHSCORES')[2] or micros))
   end
-  table.insert(queues, {upstream, depth, micros - oldest})
+  local running = call('ZCARD', index_key('T' .. tenant, upstream, 'running'))
+  local failed = call('ZCOUNT', index_key('T' .. tenant, upstream, 'failed'), int(micros - 3600e6), '+inf')
+  table.insert(queues, {upstream, depth, micros - oldest, running, failed})
 end
 
 return {workers, queues, call('ZCARD', P .. 'unfinished:' .. tenant)}

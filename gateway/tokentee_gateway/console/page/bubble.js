@@ -1,73 +1,93 @@
 // One question and its answer.
 
 import { isFinished } from "../client.js";
-import { button, element, growingText, keyedList, setState, setText } from "./dom.js";
+import { button, element, keyedList, setState, setText } from "./dom.js";
+import { asDetail, partView, shownParts, sourceView } from "./parts.js";
+import { STATUSES, counted, joined, tokens, whyQuiet } from "./words.js";
 
-const LABELS = { queued: "Queued", running: "Answering", completed: "Done", cancelled: "Stopped", failed: "Failed" };
-const byIndex = (_, index) => index;
+const RESTARTED = "This answer started again, because its worker was lost.";
+const COPIED_FOR = 1500;
 
-function toolCallView() {
-  const label = element("span.muted"), name = element("b"), input = element("code");
-  const update = (call) => {
-    setText(label, call.type === "tool_run" ? "Tool run" : "Tool call");
-    setText(name, call.name);
-    setText(input, call.arguments);
-  };
-  return { node: element("li", label, name, input), update };
+function stateOf({ status, unsent, stopping, waiting }) {
+  if (stopping) return ["waiting", "Stopping"];
+  if (unsent) return status === "failed" ? ["failed", "Not sent"] : ["waiting", "Sending"];
+  return waiting && !isFinished({ status }) ? ["waiting", "Waiting"] : [status, STATUSES[status]];
 }
 
-function sourceView() {
-  const link = Object.assign(element("a"), { target: "_blank", rel: "noopener noreferrer" });
-  const update = ({ title, url, text }) => {
-    setText(link, title || url || text || "Source");
-    link.title = text ?? url ?? "";
-    // An upstream chooses this address, and a javascript: link would run in this page.
-    if (/^https?:\/\//i.test(url)) link.href = url;
-    else link.removeAttribute("href");
-  };
-  return { node: element("li", link), update };
-}
-
-function factsOf({ status, usage, finishReason, data }) {
+function factsOf(bubble) {
+  const { status, usage, finishReason, cancelReason, data, parts, unsent } = bubble;
   const progress = status === "running" && data.at(-1);
-  const facts = [
-    progress && (progress.data?.title ?? progress.name),
-    usage && `${usage.estimated ? "about " : ""}${usage.outputTokens || usage.totalTokens} tokens`,
+  return joined(
+    !unsent && whyQuiet(bubble, parts.length),
+    progress && progress.name !== "file" && (progress.data?.title ?? progress.name),
+    usage && tokens(usage, usage.outputTokens || usage.totalTokens),
     status === "completed" && finishReason !== "stop" && finishReason?.replaceAll("_", " "),
-  ];
-  return facts.filter((fact) => fact && typeof fact === "string").join(" · ");
+    cancelReason !== "request" && cancelReason,
+  );
 }
 
-/** `stop(msgId)` is called by its Stop button. */
-export function bubbleView({ msgId }, stop) {
+/** Unlike navigator.clipboard, this works on a page that is served without HTTPS. */
+function copy(text) {
+  const put = (event) => {
+    event.clipboardData.setData("text/plain", text);
+    event.preventDefault();
+  };
+  document.addEventListener("copy", put);
+  const isCopied = document.execCommand("copy");
+  document.removeEventListener("copy", put);
+  return isCopied;
+}
+
+/** The events that are neither text nor files, such as a workflow's output. They are written out only when opened. */
+function eventsView() {
+  const summary = element("summary"), latest = element("pre"), node = element("details.events", summary, latest);
+  let events = [];
+  const show = () => node.open && setText(latest, asDetail(events));
+  node.ontoggle = show;
+  function update({ data, dataOmitted }) {
+    events = data.filter(({ name }) => name !== "file");
+    node.hidden = !events.length;
+    setText(summary, counted(events.length + dataOmitted, "other event"));
+    show();
+  }
+  return { node, update };
+}
+
+/** `retry(bubble)` is called by its Retry button. Without it there is none. */
+export function bubbleView({ msgId }, retry) {
+  let shown;
   const question = Object.assign(element("p.question"), { dir: "auto" });
-  const thoughts = element("div.reasoning"), text = element("div.text");
-  const reasoning = Object.assign(element("details", element("summary", "Reasoning"), thoughts), { open: true });
-  const calls = element("ul.calls"), sources = element("ol.sources"), problem = element("p.problem");
+  const notice = element("p.notice"), parts = element("div.parts"), sources = element("ol.sources");
+  const events = eventsView(), problem = element("p.problem");
   const state = Object.assign(element("span.state"), { role: "status" }), facts = element("span.muted");
-  const stopButton = button("Stop", () => {
-    answer.focus({ preventScroll: true }); // The button is about to go, and would take the keyboard's place with it.
-    stop(msgId);
+  const copyButton = button("Copy", () => {
+    setText(copyButton, copy(shown.text) ? "Copied" : "Not copied");
+    setTimeout(() => setText(copyButton, "Copy"), COPIED_FOR);
   });
-  const footer = element("footer", state, facts, stopButton);
-  const answer = element("div.answer.card", reasoning, text, calls, sources, problem, footer);
-  answer.tabIndex = -1;
-  const showThoughts = growingText(thoughts), showText = growingText(text);
-  const showCalls = keyedList(calls, byIndex, toolCallView), showSources = keyedList(sources, byIndex, sourceView);
+  const retryButton = button("Retry", () => retry(shown));
+  const details = element("a.button", "Details");
+  const footer = element("footer", state, facts, element("span.actions", copyButton, retryButton, details));
+  const answer = element("div.answer.card", notice, parts, sources, events.node, problem, footer);
   const node = element("article.turn", question, answer);
   node.dataset.msgId = msgId;
+  const showParts = keyedList(parts, ({ type }, index) => `${index} ${type}`, partView);
+  const showSources = keyedList(sources, (_, index) => index, sourceView);
 
   function update(bubble) {
-    setText(question, typeof bubble.metadata?.prompt === "string" ? bubble.metadata.prompt : "");
-    reasoning.toggleAttribute("hidden", !bubble.reasoning);
-    showThoughts(bubble.reasoning);
-    showText(bubble.text);
-    showCalls(bubble.parts.filter(({ type }) => type === "tool_call" || type === "tool_run"));
+    shown = bubble;
+    const { prompt, isShortened } = bubble.metadata ?? {}, hasEnded = isFinished(bubble);
+    setText(question, typeof prompt === "string" ? prompt + (isShortened ? "…" : "") : "");
+    setText(notice, bubble.restarted ? RESTARTED : "");
+    showParts(shownParts(bubble.parts, hasEnded));
     showSources(bubble.sources);
+    events.update(bubble);
     setText(problem, bubble.error?.message ?? "");
-    setState(state, bubble.status, LABELS[bubble.status]);
+    setState(state, ...stateOf(bubble));
     setText(facts, factsOf(bubble));
-    stopButton.toggleAttribute("hidden", isFinished(bubble));
+    copyButton.hidden = !bubble.text;
+    retryButton.hidden = !retry || !hasEnded || bubble.stopping || typeof prompt !== "string";
+    details.hidden = !retry || !bubble.taskId;
+    if (bubble.taskId && !details.hash.endsWith(bubble.taskId)) details.href = `#task/${bubble.taskId}`;
   }
   return { node, update };
 }

@@ -1,5 +1,6 @@
 // The message box, with its choice of upstream and model.
 
+import { newId } from "../client/http.js";
 import { $ } from "./dom.js";
 import { call } from "./gateway.js";
 import { requestFor, takesModel } from "./requests.js";
@@ -21,7 +22,7 @@ const modelSetting = () => `tokentee model for ${chosen().name}`;
 
 function showModel() {
   model.value = localStorage.getItem(modelSetting()) ?? "";
-  model.placeholder = chosen().model ?? "model name";
+  model.placeholder = chosen().model ?? "name";
   model.disabled = !takesModel(chosen());
 }
 
@@ -33,24 +34,40 @@ async function loadUpstreams() {
   showModel();
 }
 
-export function connectComposer(client) {
-  let loaded = loadUpstreams();
+/** Returns the function that tries a bubble's question again. `report` shows a problem, or none for "". */
+export function connectComposer(client, questions, report) {
+  let loaded = loadUpstreams(), isPreparing = false;
 
-  async function ask(text) {
+  /** `onKept` is called once the question no longer depends on where it was typed. */
+  async function ask(text, earlier, onKept = () => {}) {
+    if (isPreparing) return;
+    isPreparing = true;
     if (upstreams[0] === UNANNOUNCED) loaded = loaded.then(loadUpstreams); // A worker may have started since.
     await loaded;
-    const upstream = chosen();
-    const request = requestFor(upstream, model.value.trim(), client.getSnapshot().bubbles, text);
-    // Viewers never see a request, so the question travels as metadata, for other tabs and reloads.
-    client.send(request, { upstream: upstream.name, metadata: { prompt: text, upstream: upstream.name } });
+    isPreparing = false;
+    const upstream = chosen(), request = requestFor(upstream, model.value.trim(), questions.inHistory(earlier), text);
+    client.send(...questions.add(newId(), text, request, upstream.name));
+    onKept();
+    report("");
     $(".scroller").scrollTop = 0;
+  }
+
+  function retry(bubble) {
+    prompt.focus(); // Its button may be about to go.
+    if (bubble.unsent) return client.resend(bubble.msgId);
+    const { bubbles } = client.getSnapshot(), text = questions.whole(bubble);
+    if (text) ask(text, bubbles.slice(0, bubbles.indexOf(bubble)));
+    else report("Only the tab that asked this long question has all of it.");
   }
 
   $("#composer").onsubmit = (event) => {
     event.preventDefault();
-    if (prompt.value.trim()) ask(prompt.value.trim());
-    prompt.value = "";
+    const typed = prompt.value;
+    const clear = () => (questions.draft = prompt.value = prompt.value.replace(typed, ""));
+    if (typed.trim()) ask(typed.trim(), client.getSnapshot().bubbles, clear);
   };
+  prompt.value = questions.draft;
+  prompt.oninput = () => (questions.draft = prompt.value);
   prompt.onkeydown = (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
@@ -61,6 +78,7 @@ export function connectComposer(client) {
     showModel();
   };
   model.oninput = () => localStorage.setItem(modelSetting(), model.value);
-  for (const suggestion of $("#suggestions").children) suggestion.onclick = () => ask(suggestion.textContent);
+  for (const each of $("#suggestions").children) each.onclick = () => ask(each.textContent, [], () => prompt.focus());
   prompt.focus();
+  return retry;
 }

@@ -13,6 +13,22 @@ export function element(name, ...children) {
 
 export const button = (label, onclick) => Object.assign(element("button", label), { onclick });
 
+export const link = (href, ...children) => Object.assign(element("a", ...children), { href });
+
+export function markCurrent(nav, hash) {
+  for (const each of nav.children) each.ariaCurrent = each.hash === hash ? "page" : null;
+}
+
+/** What a list says while it has no items. That must be nothing until it is known to have none. */
+export const setEmptyText = (list, text) => (list.dataset.empty = text);
+
+/** Fills a description list, without the facts that are empty. Unchanged, it keeps its focus and its selection. */
+export function showFacts(list, facts) {
+  const known = Object.entries(facts).filter(([, value]) => value);
+  const rows = known.flatMap(([name, value]) => [element("dt", name), element("dd", value)]);
+  if (rows.map((row) => row.textContent).join("") !== list.textContent) list.replaceChildren(...rows);
+}
+
 /** Leaves an unchanged node alone, so that a selection in it survives. */
 export function setText(node, text) {
   if (node.textContent !== String(text)) node.textContent = text;

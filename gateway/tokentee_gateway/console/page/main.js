@@ -1,49 +1,49 @@
-// Signs in if the gateway has keys, then shows the page that the address names.
+// Shows the page that the address names, or the sign-in form whenever the gateway wants a key.
 
 import { showActivity } from "./activity.js";
 import { showChat } from "./chat.js";
-import { $ } from "./dom.js";
-import { call, savedKey, saveKey, signOut } from "./gateway.js";
-
-function signIn() {
-  $("#sign-in").hidden = false;
-  $("#key").focus();
-  return new Promise((resolve) => {
-    $("#sign-in form").onsubmit = async (event) => {
-      event.preventDefault();
-      const key = $("#key").value.trim();
-      try {
-        const activity = await call("activity", "GET", key);
-        saveKey(key);
-        $("#key").value = "";
-        $("#sign-in").hidden = true;
-        resolve(activity);
-      } catch (error) {
-        const message = error.status === 401 ? "The gateway does not know this key." : error.message;
-        $("#sign-in .problem").textContent = message;
-      }
-    };
-  });
-}
+import { $, markCurrent } from "./dom.js";
+import { call, savedKey, signIn, signOut, whenRefused } from "./gateway.js";
 
 let leave = () => {};
 
-function route() {
-  const [name, channel] = location.hash.slice(1).split("/");
-  const page = name === "activity" ? "activity" : "chat";
+function show(page) {
   leave();
-  for (const link of document.querySelectorAll("nav a")) {
-    link.ariaCurrent = link.hash === `#${page}` ? "page" : null;
-    $(link.hash).hidden = !link.ariaCurrent;
-  }
-  leave = page === "activity" ? showActivity() : showChat(channel);
+  leave = () => {};
+  for (const main of document.querySelectorAll("main")) main.hidden = main.id !== page;
+  $("#pages").hidden = page === "sign-in";
+  $("#account").hidden = page === "sign-in" || !savedKey();
+  markCurrent($("#pages"), `#${page}`);
 }
 
-// Any other failure is an outage, which the pages report and outlast.
-const activity = await call("activity").catch((error) => (error.status === 401 ? signIn() : null));
-$("#tenant").textContent = activity?.tenant ?? "";
-$("#account").hidden = !savedKey();
+function route() {
+  const [path, query] = location.hash.slice(1).split("?");
+  const [name, id] = path.split("/");
+  const isChat = !["activity", "task", "upstreams", "usage"].includes(name);
+  show(isChat ? "chat" : "activity");
+  leave = isChat ? showChat(id) : showActivity(name, id, new URLSearchParams(query));
+}
+
+function askForKey() {
+  if (!$("#sign-in").hidden) return;
+  show("sign-in");
+  $("#key").focus();
+}
+
+$("#sign-in form").onsubmit = async (event) => {
+  event.preventDefault();
+  try {
+    $("#tenant").textContent = await signIn($("#key").value.trim());
+    $("#key").value = $("#sign-in .problem").textContent = "";
+    route();
+  } catch (error) {
+    $("#sign-in .problem").textContent = error.status === 401 ? "The gateway does not know this key." : error.message;
+  }
+};
 $("#sign-out").onclick = signOut;
-$("nav").hidden = false;
-addEventListener("hashchange", route);
-route();
+whenRefused(askForKey);
+addEventListener("hashchange", () => $("#sign-in").hidden && route());
+
+// Any other failure is an outage, which the pages report and outlast.
+$("#tenant").textContent = (await call("activity").catch(() => null))?.tenant ?? "";
+if ($("#sign-in").hidden) route();

@@ -2,6 +2,7 @@
 
 import { isFinished } from "./fold.js";
 import { backoff, problemOf, sleep } from "./http.js";
+import { Share } from "./share.js";
 import { eventParser } from "./sse.js";
 
 const POLL_FOR = 300_000; // Then a stream gets another chance.
@@ -19,10 +20,12 @@ export class Connection {
   #pollUntil = 0;
   #heardAt = 0;
   #failures = 0;
+  #share;
 
   constructor(store, http, path, { taskId, transport = "auto", heartbeat = 15, patience = 3 }) {
     Object.assign(this, { store, http, path, taskId, heartbeat: heartbeat * 1000, lagLimit: patience * 1000 });
     this.transport = globalThis.ReadableStream ? transport : "poll";
+    this.#share = new Share(http.base, () => this.transport === "auto" && this.#attempt.abort());
   }
 
   /** Drops the stream or cuts the wait short, and goes on if anyone listens. */
@@ -54,15 +57,21 @@ export class Connection {
     return this.store.listeners.size > 0 && !(task && isFinished(task));
   }
 
+  #mayStream() {
+    if (this.transport !== "auto") return this.transport === "stream";
+    return this.#share.mayStream && Date.now() >= this.#pollUntil;
+  }
+
   async #run() {
     this.#running = true;
     await null; // React mounts an effect twice in development; that should cost one connection.
     this.#listen("addEventListener");
     if (this.#wanted()) this.#report("connecting");
+    if (this.#wanted() && this.transport !== "poll") this.#share.open();
     while (this.#wanted()) {
       const { signal } = (this.#attempt = new AbortController());
       try {
-        await (this.transport === "poll" || Date.now() < this.#pollUntil ? this.#poll(signal) : this.#stream(signal));
+        await (this.#mayStream() ? this.#stream(signal) : this.#poll(signal));
       } catch (error) {
         const followed = this.store.tasks.get(this.taskId);
         if (followed && isGone(error)) this.store.fail(followed, LOST);
@@ -73,6 +82,7 @@ export class Connection {
       }
     }
     this.#listen("removeEventListener");
+    this.#share.close();
     this.#running = false;
     this.#report("closed");
   }
@@ -112,11 +122,13 @@ export class Connection {
         feed(piece.value);
         this.store.publishSoon();
       }
-      throw new Error("The stream ended.");
+      throw Object.assign(new Error("The stream ended."), { code: "network_error" });
     } catch (error) {
       if (!stalled) throw error;
       // A stream that once delivered has died. One that never did is being held back.
-      if (hasDelivered || this.transport === "stream") throw new Error("The stream fell silent.");
+      if (hasDelivered || this.transport === "stream") {
+        throw Object.assign(new Error("The stream fell silent."), { code: "network_error" });
+      }
       this.#pollUntil = Date.now() + POLL_FOR;
     } finally {
       timers.forEach(clearTimeout);
@@ -160,6 +172,8 @@ export class Connection {
     for (const found of [...listed, ...(await Promise.all(others.map((task) => this.#fetchTask(task))))]) {
       if (found) this.store.adopt(found);
     }
+    if (!this.taskId && !this.#lastListed) this.store.addEarlier(listed.toReversed());
+    this.store.hasAll = true;
     this.#lastListed = listed.at(-1)?.taskId ?? this.#lastListed;
     this.#lastId = ""; // The text is now ahead of any event id, so a later stream starts over.
     this.#failures = 0;

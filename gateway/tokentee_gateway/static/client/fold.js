@@ -47,8 +47,11 @@ function extended({ parts }, type, text) {
 /** What each type of event changes in its task, apart from ending a wait. */
 export const FOLDS = {
   __proto__: null,
-  queued: (_, { metadata }) => ({ ...noContent(), ...endOf({ status: "queued" }), metadata, callAt: null }),
-  start: () => ({ status: "running" }),
+  queued: (_, { metadata }) =>
+    ({ ...noContent(), ...endOf({ status: "queued" }), metadata, callAt: null, restarted: false }),
+  // An attempt that goes on from the text so far has no snapshot before it.
+  start: ({ restarted, parts }, { attempt }) =>
+    ({ status: "running", restarted: restarted || (attempt > 1 && !parts.length) }),
   waiting: (_, event) => ({ waiting: withoutType(withoutIds(event)) }),
   delta: (task, { text }) => ({ text: task.text + text, parts: extended(task, "text", text) }),
   reasoning: (task, { text }) => ({ reasoning: task.reasoning + text, parts: extended(task, "reasoning", text) }),
@@ -91,7 +94,8 @@ function shifted(item, earlier) {
   return { ...item, start: (item.start ?? 0) + by, end: item.end + by };
 }
 
-export function viewOf({ msgId, steps, stopped }) {
+/** `isStopping` says that the gateway has not confirmed a Stop. */
+export function viewOf({ msgId, steps, stopped }, isStopping) {
   const tasks = [...steps.values()].sort((a, b) => a.step - b.step);
   const last = tasks.at(-1);
   const sum = (field) => tasks.map((task) => task[field]).reduce((whole, more) => whole + more);
@@ -99,13 +103,17 @@ export function viewOf({ msgId, steps, stopped }) {
     const earlier = tasks.slice(0, step);
     return task[field].map((item) => freeze(shifted(item, earlier)));
   }));
+  const hasEnded = last.taskId !== null && isFinished(last);
   const view = {
+    unsent: last.taskId === null && !stopped, stopping: isStopping && !hasEnded,
+    restarted: tasks.some((task) => task.restarted),
     msgId, taskId: last.taskId, step: last.step, ...endOf(last), waiting: last.waiting,
     metadata: tasks.find((task) => task.metadata !== null)?.metadata ?? null,
     text: sum("text"), reasoning: sum("reasoning"), dataOmitted: sum("dataOmitted"), partsOmitted: sum("partsOmitted"),
     parts: list("parts"), toolCalls: list("toolCalls"), sources: list("sources"), data: list("data"),
   };
-  if (!stopped) return freeze(view);
+  // An answer that has ended before the Stop reached it is shown as it is, unless it would have the page run tools.
+  if (!stopped || (hasEnded && last.status !== "cancelled" && !last.toolCalls.length)) return freeze(view);
   const hadEnded = isFinished(stopped) && stopped.step === last.step;
   const end = hadEnded ? {} : { status: "cancelled", error: null };
   return freeze({ ...view, ...contentOf(stopped), waiting: null, ...end });

@@ -2,10 +2,12 @@
 
 const REQUEST_TIMEOUT = 30_000;
 
+const UNREACHABLE = "The gateway cannot be reached.";
+
 const { freeze } = Object;
 
 export const problemOf = ({ code, message }) =>
-  freeze({ code: typeof code === "string" ? code : "network_error", message });
+  freeze(typeof code === "string" ? { code, message } : { code: "network_error", message: UNREACHABLE });
 
 export const newId = () => [...crypto.getRandomValues(new Uint32Array(4))].map((n) => n.toString(36)).join("-");
 
@@ -73,7 +75,8 @@ export class Http {
   /** Repeats the call until the gateway answers it. Submits and cancels are both idempotent. */
   async post(path, body, lasting, wanted = () => true) {
     const deadline = Date.now() + lasting;
-    const init = { method: "POST", body, headers: { "content-type": "application/json" } };
+    // A call without a body is a cancel, which has to outlast its page.
+    const init = { method: "POST", body, headers: { "content-type": "application/json" }, keepalive: !body };
     for (let failures = 0; ; failures++) {
       try {
         return await (await this.open(path, init)).json();

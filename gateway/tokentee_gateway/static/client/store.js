@@ -3,17 +3,22 @@
 import { FOLDS, contentOf, endOf, isFinished, noContent, viewOf } from "./fold.js";
 
 const BATCH = 100;
+const FINISHED_IN_A_STREAM = 100;
 
 const { freeze } = Object;
 
 export class Store {
-  state = freeze({ bubbles: freeze([]), connection: "closed", error: null });
+  state = freeze({ bubbles: freeze([]), connection: "closed", error: null, hasEarlier: false });
   listeners = new Set();
   /** By taskId. A task is `sealed` once a GET has settled it: events still on their way would repeat its text. */
   tasks = new Map();
   bubbles = new Map();
+  /** Whether a listing has reached the channel's first task. */
+  hasAll = false;
+  #stopping = new Set();
   #changed = new Set();
   #ranked = 0;
+  #rankedEarlier = 0;
   #batchPending = false;
   #urgent = false;
 
@@ -37,7 +42,7 @@ export class Store {
       this.#changed.add(bubble);
     }
     if (taskId && !this.tasks.has(taskId)) {
-      this.tasks.set(taskId, Object.assign(task, { taskId }));
+      this.tasks.set(taskId, Object.assign(task, { taskId, body: null }));
       this.#changed.add(bubble);
     }
     return task;
@@ -60,8 +65,25 @@ export class Store {
   /** Takes a task as a GET gave it. */
   adopt(found) {
     const fields = { ...contentOf(found), ...endOf(found), metadata: found.metadata, sealed: isFinished(found) };
+    fields.restarted = found.attempt - 1 > found.continued;
     const polled = JSON.stringify(fields);
-    if (this.tasks.get(found.taskId)?.polled !== polled) this.change(this.place(found), { ...fields, polled, callAt: null });
+    if (this.tasks.get(found.taskId)?.polled === polled) return;
+    this.change(this.place(found), { ...fields, polled, callAt: null });
+  }
+
+  /** Takes listed tasks, newest first, each of which goes before all others. Returns how many were new. */
+  addEarlier(listed) {
+    const unknown = listed.filter((found) => isFinished(found) && !this.tasks.has(found.taskId));
+    for (const found of unknown) this.adopt(found);
+    for (const bubble of listed.map(({ msgId }) => this.bubbles.get(msgId)).filter(Boolean)) {
+      this.#changed.add(Object.assign(bubble, { rank: --this.#rankedEarlier }));
+    }
+    return unknown.length;
+  }
+
+  setStopping(msgId, isStopping) {
+    this.#stopping[isStopping ? "add" : "delete"](msgId);
+    if (this.bubbles.has(msgId)) this.#changed.add(this.bubbles.get(msgId));
   }
 
   fail(task, error) {
@@ -70,6 +92,7 @@ export class Store {
 
   /** Pins a bubble to what listeners last saw, or lets it go. Folding goes on underneath. */
   pin(msgId, pinned) {
+    if (!pinned && !this.bubbles.has(msgId)) return;
     if (!this.bubbles.has(msgId)) this.change(this.place({ msgId, step: 0 }), { status: "cancelled" });
     const bubble = this.bubbles.get(msgId);
     bubble.stopped = pinned ? (bubble.stopped ?? bubble.view ?? { ...noContent(), status: "queued" }) : null;
@@ -78,11 +101,12 @@ export class Store {
 
   publish(fields) {
     const changed = this.#changed.size > 0;
-    for (const bubble of this.#changed) bubble.view = viewOf(bubble);
+    for (const bubble of this.#changed) bubble.view = viewOf(bubble, this.#stopping.has(bubble.msgId));
     this.#changed.clear();
     this.#urgent = false;
     const inOrder = () => freeze([...this.bubbles.values()].sort((a, b) => a.rank - b.rank).map(({ view }) => view));
-    this.state = freeze({ ...this.state, ...fields, ...(changed && { bubbles: inOrder() }) });
+    const hasEarlier = !this.hasAll && this.tasks.size >= FINISHED_IN_A_STREAM;
+    this.state = freeze({ ...this.state, ...fields, hasEarlier, ...(changed && { bubbles: inOrder() }) });
     for (const listener of [...this.listeners]) {
       try {
         listener(this.state);

@@ -106,7 +106,7 @@ end
 local function send_bill(task)
   local accounts, upstream = {'T' .. task.tenant, task.user or task.payer}, history_of(task).answered_by or task.upstream
   send_update(home_of(task.tenant), 'bill', task.id, accounts, task.reserved or false, math.floor(clock_millis / DAY),
-    upstream, task.usage or '{}')
+    upstream, task.usage or '{}', task.user and cjson.decode(task.about)[5])
 end
 
 local AFTER_DONE = {forget_watchers, start_retention, charge_for_answer, close_in_channel, close_in_bubble,

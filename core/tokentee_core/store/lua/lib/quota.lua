@@ -9,6 +9,11 @@ local function usage_key(account, day)
   return P .. 'usage:' .. account .. ':' .. int(day)
 end
 
+-- It ranks a day's users by their tokens. It is the only key outside their tasks that has their names.
+local function spenders_key(tenant, day)
+  return P .. 'spenders:' .. tenant .. ':' .. int(day)
+end
+
 local function release_reservation(account, reservation)
   local reserved = P .. 'reserved:' .. account
   if call('ZREM', reserved, reservation) == 1 then
