@@ -1,7 +1,7 @@
 PYTHON ?= python3
 INSTALL = .venv/bin/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: run test test-slow lint chaos bench pins
+.PHONY: run test test-slow test-containers lint chaos bench pins
 
 run: .venv/run-installed
 	@exec .venv/bin/tokentee serve $(ARGS)
@@ -11,6 +11,9 @@ test: .venv/dev-installed
 
 test-slow: .venv/dev-installed
 	.venv/bin/pytest -m slow $(ARGS)
+
+test-containers: .venv/dev-installed
+	.venv/bin/pytest -m slow tests/integration/deploy/test_containers.py $(ARGS)
 
 lint: .venv/dev-installed
 	.venv/bin/ruff check

@@ -14,9 +14,6 @@ x-role: &role
   stop_grace_period: 25h
   deploy:
     replicas: 2
-  depends_on:
-    redis:
-      condition: service_healthy
   healthcheck:
     test:
       - CMD
@@ -52,56 +49,38 @@ services:
     <<: *role
     # --no-auth lets it listen on the containers' network without keys. Keys that are set are still required.
     command: [gateway, --host, 0.0.0.0, --port, "8000", --no-auth]
-    # Named one by one, so that no provider key reaches a gateway. One without a value comes from .env.
+    # The other settings come through the volume.
     environment:
       TOKENTEE_REDIS_URL: &redis-url ${TOKENTEE_REDIS_URL:-redis://redis:6379}
-      TOKENTEE_REDIS_PREFIX:
-      TOKENTEE_LOG_LEVEL:
       TOKENTEE_API_KEYS:
-      TOKENTEE_METRICS_KEY:
-      TOKENTEE_ALLOWED_HOSTS:
-      TOKENTEE_ALLOWED_ORIGINS:
-      TOKENTEE_HEARTBEAT:
-      TOKENTEE_LEASE:
-      TOKENTEE_DRAIN_TIMEOUT:
-      TOKENTEE_BODY_TIMEOUT:
-      TOKENTEE_FROZEN_TIMEOUT:
-      TOKENTEE_ORPHAN_TIMEOUT:
-      TOKENTEE_QUEUE_TIMEOUT:
-      TOKENTEE_PUBLISHER_TIMEOUT:
-      TOKENTEE_STOCK_CANCEL_IF_UNWATCHED_FOR:
-      TOKENTEE_LOG_RETENTION:
-      TOKENTEE_TASK_RETENTION:
-      TOKENTEE_USAGE_RETENTION:
-      TOKENTEE_USER_REQUESTS_PER_MINUTE:
-      TOKENTEE_USER_TOKENS_PER_DAY:
-      TOKENTEE_TENANT_REQUESTS_PER_MINUTE:
-      TOKENTEE_TENANT_TOKENS_PER_DAY:
-      TOKENTEE_MAX_ATTEMPTS:
-      TOKENTEE_MAX_BODY_BYTES:
-      TOKENTEE_MAX_ANSWER_BYTES:
-      TOKENTEE_MAX_GATEWAY_REQUEST_BYTES:
-      TOKENTEE_MAX_GATEWAY_REPLY_BYTES:
-      TOKENTEE_MAX_STORED_BYTES_PER_TENANT:
-      TOKENTEE_MAX_STORED_BYTES_PER_TOKEN:
-      TOKENTEE_MAX_OPEN_FILES:
-      TOKENTEE_MAX_QUEUE:
-      TOKENTEE_MAX_UNFINISHED_PER_TENANT:
-      TOKENTEE_MAX_UNFINISHED_PER_TOKEN:
-      TOKENTEE_MAX_EARLY_CANCELS_PER_TENANT:
-      TOKENTEE_MAX_EARLY_CANCELS_PER_TOKEN:
-      TOKENTEE_MAX_VIEWERS_PER_TENANT:
-      TOKENTEE_MAX_VIEWERS_PER_TOKEN:
+    volumes:
+      - settings:/settings:ro
+    depends_on:
+      redis:
+        condition: service_healthy
+      settings:
+        condition: service_completed_successfully
+        restart: true
+
+  # It copies the gateways' settings out of .env and exits, so that no provider key reaches a gateway.
+  settings:
+    <<: *confined
+    restart: "no"
+    build: .
+    entrypoint: [python, -m, tokentee_cli.gateway_settings, /settings/env]
+    env_file: &dotenv
+      - path: .env
+        required: false
+    network_mode: none
+    volumes:
+      - settings:/settings
 
   worker:
     <<: *role
     command: [worker, --host, 0.0.0.0, --port, "8000"]
-    env_file:
-      - path: .env
-        required: false
+    env_file: *dotenv
     environment:
       TOKENTEE_REDIS_URL: *redis-url
-      TOKENTEE_REDIS_PREFIX:
       TOKENTEE_UPSTREAM_URL: ${TOKENTEE_UPSTREAM_URL:-http://demo:8001/v1}
       TOKENTEE_UPSTREAM_KIND:
       TOKENTEE_UPSTREAM_KEY:
@@ -114,7 +93,9 @@ services:
 
   redis:
     image: valkey/valkey:9.1-alpine
-    command: [valkey-server, --port, "6379", --appendonly, "yes", --save, "", --maxmemory-policy, noeviction]
+    # A request stays in the append-only file until that is rewritten, which by default would wait for 64 MB.
+    command: [valkey-server, --port, "6379", --appendonly, "yes", --auto-aof-rewrite-min-size, 1mb, --save, "",
+      --maxmemory-policy, noeviction]
     restart: unless-stopped
     stop_grace_period: 30s
     volumes:
@@ -133,3 +114,4 @@ services:
 
 volumes:
   redis:
+  settings:

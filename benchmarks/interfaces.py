@@ -6,12 +6,12 @@ import subprocess
 import time
 from functools import partial
 
-from benchmarks import extremes
+from benchmarks import extremes, stock_calls
 from benchmarks.load import ask_many, each, finish, stream, warm_up
 from benchmarks.model import TOKENS, at_once, play
 from benchmarks.report import Step
 from benchmarks.stopwatch import Stopwatch, row
-from benchmarks.systems import Tokentee, TokenteeOnCluster, TokenteeOnSlowLine, TokenteeWithBacklog
+from benchmarks.systems import Tokentee, TokenteeMounted, TokenteeOnCluster, TokenteeOnSlowLine, TokenteeWithBacklog
 from benchmarks.viewer import SSE, Viewer, WrongAnswer
 from tests.support.api import Api
 from tests.support.processes import TOKENTEE, Process, free_port, until
@@ -188,12 +188,15 @@ CASES = {
     "cancel": (Tokentee, cancel, [20, 200]),
     "long-answer": (Tokentee, long_answer, [10_000, 100_000]),
     "pass-through": (Tokentee, pass_through, [10_000, 100_000]),
+    "kinds": (Tokentee, stock_calls.kinds, [10_000, 100_000]),
+    "transports": (Tokentee, stock_calls.transports, [10_000, 100_000]),
     "channel": (Tokentee, channel, [100, 1000]),
     "burst": (Tokentee, burst, [500, 5000]),
     "reconnect": (Tokentee, reconnect, [500, 5000]),
     "idle": (Tokentee, idle, [300, 3000]),
     "chat": (Tokentee, chat, [40, 400]),
     "cluster": (TokenteeOnCluster, partial(chat, where="Cluster of three"), [40, 400]),
+    "mounted": (TokenteeMounted, partial(chat, where="mounted gateway"), [40, 400]),
     "snapshots": (Tokentee, extremes.snapshots, [2000, 20_000]),
     "publish": (Tokentee, extremes.published, [10_000, 100_000]),
     "stopped-steps": (Tokentee, extremes.stopped_steps, [400, 4000]),
@@ -214,7 +217,7 @@ NAMES = [*CASES, "start-up"]
 async def measure(name, small):
     """A case has a new, unpinned system to itself, which has served one answer before the first size."""
     kind, case, sizes = CASES[name]
-    timed = Stopwatch(extremes.TOML)
+    timed = Stopwatch(extremes.TOML + stock_calls.TOML)
     async with kind(**timed.settings) as system:
         await timed.start(system)
         await (await system.watch(await system.ask(at_once(1)))).complete()

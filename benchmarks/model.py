@@ -119,13 +119,15 @@ class _Call(asyncio.Protocol):
 
 
 class Model:
-    def __init__(self, port=0):
-        self._port, self._expected = port, {}
+    def __init__(self, port=0, tls=None):
+        self._port, self._tls, self._expected = port, tls, {}
 
     async def __aenter__(self):
         loop = asyncio.get_running_loop()
-        self._server = await loop.create_server(lambda: _Call(self._expected), "127.0.0.1", self._port, backlog=4096)
-        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}/v1"
+        self._server = await loop.create_server(
+            lambda: _Call(self._expected), "127.0.0.1", self._port, backlog=4096, ssl=self._tls
+        )
+        self.url = f"http{'s' * bool(self._tls)}://127.0.0.1:{self._server.sockets[0].getsockname()[1]}/v1"
         return self
 
     async def __aexit__(self, *_):

@@ -70,7 +70,7 @@ class Nchan(System):
         async with self.session.post(f"http://127.0.0.1:{self.port}/publish/ready", data="?") as response:
             return response.ok
 
-    async def ask(self, script=None):
+    async def ask(self, script=None, size=0):
         answer = _Published(script)
         answer.path = f"/events/{answer.name}"
         transport, _ = await asyncio.get_running_loop().create_connection(asyncio.Protocol, "127.0.0.1", self.port)

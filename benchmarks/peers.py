@@ -10,10 +10,13 @@ from benchmarks.load import Run, ask_many, each, finish, stream, warm_up
 from benchmarks.meters import on_core, percentile
 from benchmarks.model import at_once
 from benchmarks.nchan import Nchan, NchanOnRedis
+from benchmarks.proxies import LiteLlm, NginxProxy, PassThrough
 from benchmarks.report import Step
-from benchmarks.systems import Relay, Tokentee
+from benchmarks.systems import Relay, TokenteeWithKeys
+from benchmarks.traffic import traffic
 
-SYSTEMS = {"tokentee": Tokentee, "nchan-memory": Nchan, "nchan-redis": NchanOnRedis, "sse-starlette": Relay}
+RELAYS = {"tokentee": TokenteeWithKeys, "nchan-memory": Nchan, "nchan-redis": NchanOnRedis, "sse-starlette": Relay}
+PROXIES = {"tokentee": PassThrough, "nginx": NginxProxy, "litellm": LiteLlm}
 REPLAYED_TOKENS = 1000
 CPU, P50, P99, DELIVERED = "CPU µs/token", "p50 ms", "p99 ms", "Delivered"
 
@@ -51,28 +54,32 @@ async def replay(system, viewers, seconds):
 
 
 WORKLOADS = {
-    "light": (50, partial(live, per_answer=1)),
-    "chat": (300, partial(live, per_answer=1)),
-    "busy-chat": (800, partial(live, per_answer=1)),
-    "tabs": (1200, partial(live, per_answer=4)),
-    "broadcast": (1500, partial(live, per_answer=None)),
-    "replay": (200, replay),
+    "light": (50, traffic, RELAYS),
+    "chat": (300, traffic, RELAYS),
+    "busy-chat": (600, traffic, RELAYS),
+    "tabs": (1200, partial(traffic, per_answer=4), RELAYS),
+    "broadcast": (1500, partial(live, per_answer=None), RELAYS),
+    "replay": (200, replay, RELAYS),
+    "light-sdk": (10, traffic, PROXIES),
+    "sdk": (300, traffic, PROXIES),
 }
-NAMES = [*WORKLOADS, *SYSTEMS]
+NAMES = [*WORKLOADS, *RELAYS | PROXIES]
 
 
-async def on_one_core(kind, load, viewers, seconds):
+async def on_one_core(system, load, viewers, seconds):
     async with AsyncExitStack() as exits:
         with on_core(0):
-            system = await exits.enter_async_context(kind())
+            await exits.enter_async_context(system)
         with on_core(-1):
             return await load(system, viewers, seconds)
 
 
 async def measure(workload, name, small):
-    viewers, load = WORKLOADS[workload]
-    viewers, seconds = (20, 0.5) if small else (viewers, 4)
-    run = await on_one_core(SYSTEMS[name], load, viewers, seconds)
+    viewers, load, systems = WORKLOADS[workload]
+    viewers, seconds = (20, 0.5) if small else (viewers, 6)
+    system = systems[name]()
+    system.uses_https = True
+    run = await on_one_core(system, load, viewers, seconds)
     yield {"Workload": workload, "Viewers": viewers, "System": name} | figures(run)
 
 
@@ -89,9 +96,10 @@ def figures(run):
 
 def steps(names, small):
     workloads = [name for name in WORKLOADS if name in names] or WORKLOADS
-    systems = [name for name in SYSTEMS if name in names] or [name for name in SYSTEMS if SYSTEMS[name].installed]
+    chosen = set(names).difference(WORKLOADS)
     return [
         Step("Beside its peers", f"{workload} on {system}", partial(measure, workload, system, small))
         for workload in workloads
-        for system in systems
+        for system, kind in WORKLOADS[workload][2].items()
+        if (system in chosen if chosen else kind.installed)
     ]

@@ -27,7 +27,7 @@ async def capacity(name, small):
     for answers in LADDER[:1] if small else LADDER:
         for _ in range(2):
             run = await peers.on_one_core(
-                SYSTEMS[name], partial(peers.live, per_answer=1), answers, 0.5 if small else 4
+                SYSTEMS[name](), partial(peers.live, per_answer=1), answers, 0.5 if small else 4
             )
             if holds := not run.missing and percentile(run.delays, 99) * 1000 <= LONGEST_P99:
                 break

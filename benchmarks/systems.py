@@ -11,11 +11,14 @@ from benchmarks.meters import Meter
 from benchmarks.model import Model
 from benchmarks.viewer import Viewer
 from tests.support.api import new_session
+from tests.support.certificates import Certificate
 from tests.support.cluster import Cluster
-from tests.support.processes import ROOT, Process, free_port
+from tests.support.processes import ROOT, TOKENTEE, Process, free_port
 from tests.support.proxy import Proxy
 from tests.support.redis import RedisServer
 from tests.support.stack import Stack
+
+KEY = "k" * 32
 
 
 class System:
@@ -23,11 +26,15 @@ class System:
 
     installed = True
     key = None
+    uses_https = False
+    """Whether its model does."""
 
     async def __aenter__(self):
         async with AsyncExitStack() as self.exits:
             self.folder = Path(self.exits.enter_context(tempfile.TemporaryDirectory(prefix="tokentee-bench-")))
-            self.model = await self.exits.enter_async_context(Model())
+            certificate = Certificate(self.folder) if self.uses_https else None
+            self.trust = {"SSL_CERT_FILE": str(certificate.path)} if certificate else {}
+            self.model = await self.exits.enter_async_context(Model(tls=certificate and certificate.server_context))
             self.session = await self.exits.enter_async_context(new_session())
             self.processes = []
             await self.start()
@@ -44,14 +51,19 @@ class System:
         self.exits.callback(process.kill)
         return process
 
-    def viewer(self, *answers):
+    def viewer(self, *answers, on_tokens=None):
         """One that is closed at the end."""
-        viewer = Viewer(*answers, key=self.key)
+        viewer = Viewer(*answers, key=self.key, on_tokens=on_tokens)
         self.exits.callback(viewer.close)
         return viewer
 
-    async def watch(self, answer):
-        return await self.viewer(answer).open(self.port, answer.path)
+    async def watch(self, answer, on_tokens=None):
+        return await self.viewer(answer, on_tokens=on_tokens).open(self.port, answer.path)
+
+    async def converse(self, script, size, viewers, on_tokens):
+        """Asks with a prompt of this size, and returns the answer's viewers."""
+        answer = await self.ask(script, size=size)
+        return [await self.watch(answer, on_tokens) for _ in range(viewers)]
 
 
 class Tokentee(System):
@@ -66,6 +78,7 @@ class Tokentee(System):
 
     async def start(self):
         options = self._options | {"redis_url": await self._start_redis(), "upstream_url": self.model.url}
+        options["upstream_ca_file"] = self.trust.get("SSL_CERT_FILE")
         options["toml"] = options.get("toml", "").replace("MODEL", self.model.url)
         self.stack = await self.exits.enter_async_context(Stack(self.folder, **options))
         self.processes += self.stack.gateways + self.stack.workers
@@ -89,6 +102,21 @@ class Tokentee(System):
     async def submit_and_watch(self, answer, size=0):
         """In one request. The caller closes the viewer."""
         return await Viewer(answer, key=self.key).open(self.port, "/v1/tasks", {"request": answer.request(size)})
+
+
+class TokenteeWithKeys(Tokentee):
+    def __init__(self):
+        super().__init__(key=KEY, api_keys=f"acme:{KEY}")
+
+
+class TokenteeMounted(Tokentee):
+    def __init__(self, **options):
+        super().__init__(program=[sys.executable, "-m", "benchmarks.mounted"], workers=0, **options)
+
+    async def start(self):
+        await super().start()
+        self.stack.program = TOKENTEE
+        self.processes.append(await self.stack.add_worker())
 
 
 class TokenteeOnCluster(Tokentee):
@@ -126,12 +154,12 @@ class App(System):
     async def start_app(self, module, *arguments):
         self._app_port = port = free_port()
         command = [sys.executable, "-m", module, port, *arguments, self.model.url]
-        return await self.own(Process(command, self.folder, {"PYTHONPATH": str(ROOT)}, port)).listening()
+        return await self.own(Process(command, self.folder, {"PYTHONPATH": str(ROOT)} | self.trust, port)).listening()
 
-    async def ask(self, script=None):
+    async def ask(self, script=None, size=0):
         answer = self.model.answer(script)
         url = f"http://127.0.0.1:{self._app_port}/{answer.name}"
-        async with self.session.post(url, json=answer.request(), raise_for_status=True) as response:
+        async with self.session.post(url, json=answer.request(size), raise_for_status=True) as response:
             answer.path = await response.text()
         await answer.asked
         return answer
@@ -140,7 +168,7 @@ class App(System):
 class Publisher(App):
     """The app, a gateway with keys, and Redis."""
 
-    key = "k" * 32
+    key = KEY
 
     async def start(self):
         stack = Stack(self.folder, workers=0, key=self.key, api_keys=f"acme:{self.key}")

@@ -50,12 +50,12 @@ class _Copy:
 class Viewer(asyncio.Protocol):
     """Of one answer, or on a channel of several, whose msgIds are their names."""
 
-    def __init__(self, *answers, key=None):
+    def __init__(self, *answers, key=None, on_tokens=None):
         self._key = key
         self._copies = {answer.name: _Copy(answer) for answer in answers}
         self._only = self._copies[answers[0].name] if len(answers) == 1 else None
         self.tokens = self.endings = 0
-        self.on_tokens = None
+        self.on_tokens = on_tokens
         """Called with the time, and the times at which the model wrote the tokens that have just come."""
         self.status = self.last_id = self._fault = self._waiter = self._transport = None
 

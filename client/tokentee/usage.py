@@ -4,6 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from tokentee.events import Usage
+
 
 class Limits(Struct, rename="camel", omit_defaults=True, frozen=True, forbid_unknown_fields=True):
     """Each replaces the gateway's setting for users. A misspelt name is refused, since it would limit nothing."""
@@ -36,3 +38,9 @@ class UsageByUser(Struct):
 
 class UsageByDay(Struct):
     usage: list[DailyUsage]
+
+
+def usage_of(
+    sent: int, received: int, reasoning: int = 0, cached: int = 0, written: int = 0, cost: float | None = None
+) -> Usage:
+    return Usage(sent, received, sent + received, reasoning or None, cached or None, written or None, cost)

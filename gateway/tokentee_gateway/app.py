@@ -26,7 +26,7 @@ from tokentee_gateway.compat.proxy import routes as proxy
 from tokentee_gateway.console import markdown
 from tokentee_gateway.console import routes as console
 from tokentee_gateway.fanout.hub import Hub
-from tokentee_gateway.http.responses import error_response
+from tokentee_gateway.http.responses import error_response, refusal
 from tokentee_gateway.routing.context import Context, Services
 from tokentee_gateway.routing.operation import Operation
 from tokentee_gateway.routing.upstream_registry import UpstreamRegistry
@@ -53,7 +53,7 @@ class _Resource:
         except ApiError as error:
             if operation.needs_credential:
                 metrics.REFUSALS.labels(error.code).inc()
-            await error_response(error)(scope, receive, send)
+            await refusal(context.request, error)(scope, receive, send)
 
 
 async def _call_api(operation: Operation, context: Context, send: Send) -> None:
@@ -114,8 +114,10 @@ async def _bug(request: Request, error: Exception) -> Response:
 
 async def _no_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
-    if refusal := proxy.refusal_of_unknown(request.method, request.url.path.removeprefix(request.scope["root_path"])):
-        return error_response(refusal)
+    if unsupported := proxy.refusal_of_unknown(
+        request.method, request.url.path.removeprefix(request.scope["root_path"])
+    ):
+        return error_response(unsupported)
     code = "method_not_allowed" if error.status_code == 405 else "not_found"
     response = error_response(ApiError(error.status_code, code, f"{error.detail}. /openapi.json lists the routes."))
     response.headers.update(error.headers or {})

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 
 import pytest
 from openai import APIError, AsyncOpenAI
@@ -97,3 +98,17 @@ async def test_answers_of_two_minutes_finish_on_a_worker_that_was_told_to_stop(s
         ended = await stack.api.finished(task)
         assert (ended["status"], ended["text"], len(case.calls)) == ("completed", "".join(words), 1)
     assert await stack.workers[0].exited() == 0
+
+
+async def test_a_worker_whose_redis_was_stopped_with_it_exits(start):
+    code = (
+        "import tokentee_workers.worker as w; w.DRAIN_WITHOUT_REDIS_FOR = 1; from tokentee_cli.main import main; main()"
+    )
+    stack = await start(program=[sys.executable, "-c", code])
+    await stack.api.submit(case := stack.upstream.case())
+    (await case.call()).text("half")
+
+    stack.redis.kill()
+    stack.workers[0].signal(signal.SIGTERM)
+
+    assert await stack.workers[0].exited(30) == 0

@@ -35,11 +35,6 @@ class Nginx(Process):
         self.url = f"http://127.0.0.1:{port}"
 
 
-def on_defaults(server):
-    """`server` is the inside of the one server block."""
-    return lambda _, port: _CONFIG % (port, server)
-
-
 async def shipped_nginx_before(stack):
     """deploy/nginx.conf, with this machine's addresses and folders."""
 
@@ -54,4 +49,4 @@ async def shipped_nginx_before(stack):
 async def nginx_before(stack, directives="", to=None):
     """Forwards everything to `to`, or to the stack's first gateway, and lasts as long as the stack."""
     server = f"location / {{ proxy_pass {to or stack.api.url}; {directives} }}"
-    return await stack.own(Nginx(stack.folder, on_defaults(server))).listening()
+    return await stack.own(Nginx(stack.folder, lambda _, port: _CONFIG % (port, server))).listening()

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 
@@ -37,6 +38,8 @@ lazy from tokentee_workers.outbox.webhooks import webhook_destinations, webhook_
 log = logging.getLogger(__name__)
 
 HAND_OVER_WITHIN = 2
+DRAIN_WITHOUT_REDIS_FOR = 120
+"""If Redis was stopped together with the worker, its tasks could never be finished."""
 
 
 class Worker:
@@ -120,7 +123,14 @@ class Worker:
         for claimer in self._claimers.values():
             claimer.wake()  # Its next claim tells Redis that it has no room.
         log.info("worker draining", extra={"fields": {"tasks": self._slots.used}})
-        await wait_while(lambda: self._is_busy() and not hurry.is_set(), self._settings.drain_timeout)
+        reached_at = time.monotonic()
+
+        def can_finish_more() -> bool:
+            nonlocal reached_at
+            reached_at = reached_at if self._store.fault else time.monotonic()
+            return self._is_busy() and not hurry.is_set() and time.monotonic() < reached_at + DRAIN_WITHOUT_REDIS_FOR
+
+        await wait_while(can_finish_more, self._settings.drain_timeout)
         for claimer in self._claimers.values():
             claimer.revoke_all()
         await wait_while(self._is_busy, HAND_OVER_WITHIN)

@@ -8,6 +8,7 @@ import msgspec
 
 from tokentee.events import APPROVAL, Data, Event, Usage
 from tokentee.published import Published, UsageSoFar, plain
+from tokentee.usage import usage_of
 
 Item = str | Event | Published
 OnResult = Callable[[Any], object] | None
@@ -24,8 +25,7 @@ def usage_at_start(prompt: Any) -> UsageSoFar:
 def usage_so_far(counts: Iterable[int | None], model: str | None) -> UsageSoFar:
     """`counts` are the input, output, reasoning, cached and cache-writing tokens."""
     sent, received, reasoning, cached, written = (count or 0 for count in counts)
-    usage = Usage(sent, received, sent + received, reasoning or None, cached or None, written or None)
-    return UsageSoFar(usage, model[:256] if model else None)
+    return UsageSoFar(usage_of(sent, received, reasoning, cached, written), model[:256] if model else None)
 
 
 class Tally:

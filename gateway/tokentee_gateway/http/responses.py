@@ -1,9 +1,11 @@
 """Answers in JSON, and the heads of streams."""
 
 import asyncio
+import random
 from collections.abc import Mapping
 from typing import Any
 
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Scope, Send
 
@@ -43,6 +45,15 @@ def drop_connection(scope: Scope) -> None:
     """Without the fast path, the server closes the connection when it finds the response unfinished."""
     if sink := scope.get(SOCKET_SINK):
         sink(lambda: None).close(abort=True)
+
+
+def refusal(request: Request, error: ApiError) -> Response:
+    """An EventSource gives up at any status but 200, so it gets an empty stream if it should try again."""
+    asked = request.method, request.headers.get("accept"), request.headers.get("cache-control")
+    if error.retry_after and asked == ("GET", "text/event-stream", "no-cache"):
+        wait = round(error.retry_after * random.uniform(1000, 2000))
+        return Response(f"retry: {wait}\n: {error.code}\n\n", headers=UNBUFFERED, media_type="text/event-stream")
+    return error_response(error)
 
 
 def error_response(error: ApiError) -> Response:

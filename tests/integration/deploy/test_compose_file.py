@@ -1,24 +1,18 @@
 """What the real Compose makes of docker-compose.yml."""
 
 import re
+import sys
 
 import pytest
 
-from tests.integration.deploy.compose import services_of
+from tests.integration.deploy.compose import Compose
 from tests.support.processes import ROOT, TOKENTEE, Process
-from tokentee_core.config.settings import Settings
 from tokentee_core.config.upstream import Upstream
-
-NOT_FOR_GATEWAYS = {
-    *("host", "port", "no_auth", "data_dir"),  # Fixed by the command.
-    *("url", "api_key"),  # For clients.
-    *("upstreams", "webhooks", "worker_concurrency", "max_event_bytes", "max_worker_request_bytes"),
-}
 
 
 @pytest.fixture(scope="module")
-def services(tmp_path_factory):
-    return services_of(tmp_path_factory.mktemp("compose"))
+async def services(tmp_path_factory):
+    return await Compose(tmp_path_factory.mktemp("compose")).services()
 
 
 def test_only_nginx_is_published_and_only_on_loopback(services):
@@ -43,22 +37,24 @@ def test_redis_keeps_its_data_in_a_volume(services):
     assert [(volume["type"], volume["target"]) for volume in services["redis"]["volumes"]] == [("volume", "/data")]
 
 
-def test_every_setting_of_a_gateway_can_come_from_dotenv(services):
-    passed = {variable.removeprefix("TOKENTEE_").lower() for variable in services["gateway"]["environment"]}
-    assert passed == set(Settings.__struct_fields__) - NOT_FOR_GATEWAYS
+async def test_a_gateway_gets_its_settings_as_they_were_written_and_no_other_variable(start, tmp_path):
+    key, secrets = "k$'\\\"#" * 8, ["TOKENTEE_UPSTREAM_KEY", "TOKENTEE_AZURE_KEY", "OTHER_KEY", "TOKENTEE_API_KEY"]
+    services = await Compose(tmp_path, "".join(f"{name}=a-secret\n" for name in secrets)).services()
+    assert [name for name, service in services.items() if "a-secret" in str(service)] == ["settings", "worker"]
+    stack, settings = await start(gateways=0, workers=0, key=key), services["settings"]
+    command = [sys.executable, *settings["entrypoint"][1:-1], stack.folder / ".env"]
 
+    await Process(command, tmp_path, settings["environment"] | {"TOKENTEE_API_KEYS": f"acme:{key}"}).exited()
 
-def test_provider_keys_reach_only_workers(tmp_path):
-    services = services_of(tmp_path, "TOKENTEE_UPSTREAM_KEY=secret-one\nOTHER_PROVIDER_KEY=secret-two\n")
-    for secret in ("secret-one", "secret-two"):
-        assert [name for name, service in services.items() if secret in str(service)] == ["worker"]
+    assert "a-secret" not in (stack.folder / ".env").read_text()
+    assert (await (await stack.add_gateway()).api.call("GET", "/v1/activity"))[1]["tenant"] == "acme"
 
 
 async def test_every_line_of_the_example_is_understood_by_compose_and_by_tokentee(tmp_path):
     example = re.sub(r"^#(?=TOKENTEE_)", "", (ROOT / ".env.example").read_text(), flags=re.MULTILINE)
-    services = services_of(tmp_path, example)
+    services = await Compose(tmp_path, example).services()
     assert services["worker"]["environment"]["TOKENTEE_UPSTREAM_URL"] == "https://api.openai.com/v1"
-    assert services["gateway"]["environment"]["TOKENTEE_ALLOWED_ORIGINS"] == "https://app.example.com"
+    assert services["settings"]["environment"]["TOKENTEE_ALLOWED_ORIGINS"] == "https://app.example.com"
     # The first thing that it misses, once it has taken every setting.
     gateway = Process([*TOKENTEE, "gateway"], tmp_path)
     await gateway.exited(60)

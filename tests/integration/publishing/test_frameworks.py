@@ -101,8 +101,10 @@ async def test_stop_closes_the_models_socket_runs_no_later_tool_and_leaves_usage
 async def test_a_models_refusal_fails_the_task_with_its_cause(stack, app, framework):
     case, task = await ask(stack, app, framework)
     (await case.call()).reply(400, {"error": {"message": "No such port."}})
-    assert "No such port." in (await stack.api.finished(task))["error"]["message"]
-    await until(lambda: "the run of task" in app.output)
+    message = (await stack.api.finished(task))["error"]["message"]
+    assert (message.endswith("Error (400)."), "port" in message) == (True, False)
+    await until(lambda: f"the run of task {task['eventsUrl'].split('/')[3]}" in app.output)
+    assert "No such port." in app.output
 
 
 def tide(port: str) -> str:

@@ -35,7 +35,7 @@ async def test_a_block_publishes_text_whose_characters_are_split_and_what_it_thr
     )
     assert (whole["status"], whole["reasoning"], whole["text"]) == ("completed", "hm", "a🦜b")
     assert (whole["parts"][-1]["arguments"], whole["parts"][-1]["result"]) == ('{"a":1}', "\ufffd")
-    assert failed["error"]["message"] == thrown == "RangeError: no tide"
+    assert (failed["error"]["message"], thrown) == ("The publisher's code threw RangeError.", "RangeError: no tide")
 
 
 async def test_a_cancel_aborts_the_signal_and_ends_a_block_or_a_stream_that_waits(stack):

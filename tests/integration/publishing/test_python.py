@@ -64,7 +64,7 @@ async def test_what_the_block_raises_fails_the_task_and_goes_on(client):
         "failed",
         "half",
         "publisher_error",
-        "KeyError: 'port'",
+        "The publisher's code raised KeyError.",
     )
 
 
@@ -78,7 +78,7 @@ async def test_a_cancel_interrupts_a_block_that_waits_and_a_timeout_around_it_st
         async with asyncio.timeout(None) as deadline, client.publish() as answer:
             deadline.reschedule(0)
             await asyncio.Event().wait()
-    assert (await client.get(answer.task_id)).error.message == "CancelledError"
+    assert (await client.get(answer.task_id)).error.message == "The publisher's code raised CancelledError."
 
 
 async def test_an_answer_whose_bubble_was_stopped_first_never_begins(client):
@@ -118,7 +118,7 @@ async def test_a_run_is_stopped_by_a_cancel_and_failed_by_its_error(client, capl
     failing.feed(RuntimeError("no tide"))
     await client.cancel(tasks[0])
     await asyncio.wait_for(stopped.is_closed.wait(), 10)
-    assert (await client.wait(tasks[1])).error.message == "RuntimeError: no tide"
+    assert (await client.wait(tasks[1])).error.message == "The publisher's code raised RuntimeError."
     await until(lambda: "no tide" in caplog.text)
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import json
-import zlib
+from compression import zstd
 from contextlib import suppress
 
 import pytest
@@ -100,8 +100,8 @@ def everything_in(servers):
             if read := reads.get(server.type(key)):
                 texts.append(repr((key, value := server.execute_command(read[0], key, *read[1:]))))
                 for block in value if read[0] == "LRANGE" else ():
-                    with suppress(zlib.error):
-                        texts.append(repr(zlib.decompress(block)))
+                    with suppress(zstd.ZstdError):
+                        texts.append(repr(zstd.decompress(block)))
     return "\n".join(texts)
 
 

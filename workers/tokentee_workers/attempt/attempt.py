@@ -135,7 +135,7 @@ class Attempt:
             failed = failure
             # A traceback refers back to this attempt, and the cycle would keep the answer until a full collection.
             failure.__traceback__ = None
-            done = Done("failed", error=self._caller.error(failure))
+            done = Done("failed", error=self._caller.error(failure, self._request))
         except Exception as bug:
             done = Done("failed", error=self._report.crashed(bug))
         self._drop_request()

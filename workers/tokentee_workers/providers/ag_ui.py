@@ -4,13 +4,14 @@ from collections.abc import Collection
 from secrets import token_hex
 from typing import Any
 
+from tokentee.usage import usage_of
 from tokentee_core.announcement import ChatTemplate, message_roles
 from tokentee_core.config.upstream import Upstream
 from tokentee_core.passthrough import Dialect
 from tokentee_workers.failure import Failure, from_stream
 from tokentee_workers.providers.base.agent import Agent, chat_routes
 from tokentee_workers.providers.base.provider import RequestParts
-from tokentee_workers.providers.base.values import count_in, parsed, text_in, usage_of, value_in, without
+from tokentee_workers.providers.base.values import count_in, parsed, text_in, value_in, without
 
 _REASONING = ("REASONING_MESSAGE_CONTENT", "REASONING_MESSAGE_CHUNK", "THINKING_TEXT_MESSAGE_CONTENT")
 # These frame other events, repeat the conversation, or hold a framework's inner prompts.

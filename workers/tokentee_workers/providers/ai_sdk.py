@@ -3,6 +3,7 @@
 from typing import Any
 
 from tokentee.events import Reasoning, Text, ToolRun
+from tokentee.usage import usage_of
 from tokentee_core.announcement import ChatTemplate
 from tokentee_core.config.upstream import Upstream
 from tokentee_core.passthrough import Dialect
@@ -10,7 +11,7 @@ from tokentee_workers.failure import Failure, from_stream
 from tokentee_workers.providers.base.agent import Agent, chat_routes
 from tokentee_workers.providers.base.files import linked_file
 from tokentee_workers.providers.base.provider import RequestParts
-from tokentee_workers.providers.base.values import count_in, json_text, text_in, usage_of, value_in, without
+from tokentee_workers.providers.base.values import count_in, json_text, text_in, value_in, without
 
 _REASONS = {"content-filter": "content_filter", "length": "length", "other": "other"}
 _SAY_NOTHING = ("text-start", "text-end", "reasoning-start", "reasoning-end", "tool-input-delta", "finish-step")

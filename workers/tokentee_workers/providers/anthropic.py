@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from tokentee.events import Delta, Reasoning, Usage
+from tokentee.usage import usage_of
 from tokentee_core.announcement import ChatTemplate, message_roles
 from tokentee_core.config.upstream import Upstream
 from tokentee_core.passthrough import Dialect, Route
@@ -15,7 +16,7 @@ from tokentee_workers.failure import cannot_go_on, from_stream
 from tokentee_workers.providers.base.ending import UNFINISHED, UNKNOWN, Cause
 from tokentee_workers.providers.base.prefill import Prefill
 from tokentee_workers.providers.base.provider import Provider, RequestParts
-from tokentee_workers.providers.base.values import cost_of, count_in, parsed, text_in, usage_of, value_in, without
+from tokentee_workers.providers.base.values import cost_of, count_in, parsed, text_in, value_in, without
 
 _REASONS = {
     **dict.fromkeys(("end_turn", "stop_sequence"), "stop"),

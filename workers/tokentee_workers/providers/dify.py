@@ -8,6 +8,7 @@ import msgspec
 from msgspec import UNSET, Struct
 
 from tokentee.events import Delta, Usage
+from tokentee.usage import usage_of
 from tokentee_core.announcement import ChatTemplate
 from tokentee_core.config.upstream import SEGMENT, Upstream
 from tokentee_core.passthrough import Call, Dialect, Route
@@ -15,7 +16,7 @@ from tokentee_core.usage import add_usage
 from tokentee_workers.failure import Failure, from_stream
 from tokentee_workers.providers.base.files import linked_file
 from tokentee_workers.providers.base.provider import Provider, RequestParts
-from tokentee_workers.providers.base.values import cost_in, count_in, parsed, text_in, usage_of, value_in, without
+from tokentee_workers.providers.base.values import cost_in, count_in, parsed, text_in, value_in, without
 
 _ONE_WORKFLOW = re.compile(r"/workflows/[^/]+/run$")
 _RUN = {"chat": "/chat-messages", "workflow": "/workflows/run", "completion": "/completion-messages"}

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from tokentee.usage import usage_of
 from tokentee_core.announcement import ChatTemplate
 from tokentee_core.config.upstream import Upstream
 from tokentee_core.passthrough import Call, Dialect, Route
@@ -11,7 +12,7 @@ from tokentee_workers.providers.base.ending import UNFINISHED, UNKNOWN, Cause
 from tokentee_workers.providers.base.files import UNKNOWN_TYPE, linked_file
 from tokentee_workers.providers.base.prefill import Prefill, first_in
 from tokentee_workers.providers.base.provider import Provider, RequestParts, segment
-from tokentee_workers.providers.base.values import count_in, text_in, usage_of, value_in, without
+from tokentee_workers.providers.base.values import count_in, text_in, value_in, without
 
 _FILTERS = ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MODEL_ARMOR", "LANGUAGE", "ESCALATION")
 _UNFINISHED = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS")

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from tokentee.events import Delta, Reasoning
+from tokentee.usage import usage_of
 from tokentee_core.config.overrides import remove
 from tokentee_core.config.upstream import Upstream
 from tokentee_core.passthrough import Dialect, Route
@@ -16,7 +17,7 @@ from tokentee_workers.providers.base.ending import UNKNOWN, Cause
 from tokentee_workers.providers.base.files import inline_file
 from tokentee_workers.providers.base.prefill import Prefill
 from tokentee_workers.providers.base.provider import Provider, RequestParts
-from tokentee_workers.providers.base.values import count_in, text_in, usage_of, value_in, without
+from tokentee_workers.providers.base.values import count_in, text_in, value_in, without
 
 # A request without a prompt only loads or unloads the model.
 _REASONS = {"": "stop", "stop": "stop", "length": "length", "load": "stop", "unload": "stop"}

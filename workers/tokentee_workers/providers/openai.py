@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from tokentee.events import Data, Delta, Reasoning, Usage
+from tokentee.usage import usage_of
 from tokentee_core.config.overrides import remove
 from tokentee_core.config.upstream import Upstream
 from tokentee_core.entries import REFUSAL
@@ -19,7 +20,7 @@ from tokentee_workers.providers.base.files import Audio, inline_file, linked_fil
 from tokentee_workers.providers.base.framing import as_json_array
 from tokentee_workers.providers.base.prefill import Prefill, first_in
 from tokentee_workers.providers.base.provider import Provider, RequestParts
-from tokentee_workers.providers.base.values import cost_of, count_in, json_text, text_in, usage_of, value_in, without
+from tokentee_workers.providers.base.values import cost_of, count_in, json_text, text_in, value_in, without
 
 _REASONS = {
     **dict.fromkeys(("stop", "eos", "eos_token", "end_turn", "stop_sequence"), "stop"),

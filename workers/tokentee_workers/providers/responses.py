@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from tokentee.events import Delta
+from tokentee.usage import usage_of
 from tokentee_core.announcement import ChatTemplate, message_roles
 from tokentee_core.config.upstream import SEGMENT, Upstream
 from tokentee_core.passthrough import Call, Dialect
@@ -16,7 +17,7 @@ from tokentee_workers.providers.base import openai_routes
 from tokentee_workers.providers.base.ending import UNKNOWN, Cause
 from tokentee_workers.providers.base.files import Audio, inline_file, linked_file
 from tokentee_workers.providers.base.provider import Provider, RequestParts
-from tokentee_workers.providers.base.values import cost_of, count_in, text_in, usage_of, value_in, without
+from tokentee_workers.providers.base.values import cost_of, count_in, text_in, value_in, without
 
 _REASONS = {"max_output_tokens": "length", "max_tokens": "length", "content_filter": "content_filter"}
 _STREAMED_CALLS = {"function_call": None, "custom_tool_call": "custom"}

@@ -8,6 +8,7 @@ from msgspec import UNSET, Struct
 
 from tokentee.events import Data, Delta, Reasoning, Snapshot, Source, ToolCallPart, ToolCallPiece, ToolRun, Waiting
 from tokentee.message import parts_of
+from tokentee.usage import usage_of
 from tokentee_core.config.upstream import Upstream
 from tokentee_core.passthrough import Dialect, Route
 from tokentee_core.store.records import Job
@@ -15,7 +16,7 @@ from tokentee_workers.failure import from_stream, malformed
 from tokentee_workers.providers.base.agent import task_headers
 from tokentee_workers.providers.base.call_splitter import CallSplitter
 from tokentee_workers.providers.base.provider import Provider, RequestParts
-from tokentee_workers.providers.base.values import cost_in, count_in, json_text, text_in, usage_of
+from tokentee_workers.providers.base.values import cost_in, count_in, json_text, text_in
 
 _OURS: dict[str, type[Struct]] = {
     "delta": Delta,

@@ -28,6 +28,7 @@ from tokentee_workers.upstream.breaker import Breaker
 from tokentee_workers.upstream.client import HttpClient, Request
 from tokentee_workers.upstream.connector import Connector
 from tokentee_workers.upstream.endpoint import Endpoint
+from tokentee_workers.upstream.quotes import without_quotes
 from tokentee_workers.upstream.read_scheduler import ReadScheduler
 
 log = logging.getLogger(__name__)
@@ -209,11 +210,12 @@ class Caller:
             failure.message += " (Check the upstream's key.)"
         return failure
 
-    def error(self, failure: Failure) -> Error:
+    def error(self, failure: Failure, request: Request | None) -> Error:
         """Returns what viewers may see. The message is shortened last, so that no key is cut in two and missed."""
         message = self.hide(self.redact(failure.message[:MOST_ERROR_BYTES]))
         code = failure.upstream_code and self._endpoint.redact(failure.upstream_code[:MOST_ERROR_BYTES])[:LONGEST_CODE]
-        return Error(failure.code, message[:LONGEST_MESSAGE], failure.status, code)
+        message = without_quotes(message[:LONGEST_MESSAGE], request.body if request else b"")
+        return Error(failure.code, message, failure.status, code)
 
     async def stop(self, stop_call: StopCall) -> bool:
         """Makes the upstream's stop call. Returns False if it is worth trying again."""

@@ -14,9 +14,12 @@ from typing import Protocol
 
 from tokentee_workers.upstream.endings import Endings
 
-TICK = 0.004
-DELAY_PER_BUSY_ANSWER = 75e-6
-SHORTEST_DELAY, LONGEST_DELAY = 0.008, 0.08
+TICK = 0.005
+DELAYED_FROM = 100
+"""Fewer busy answers than this are read at once."""
+SHORTEST_DELAY, LONGEST_DELAY = 0.005, 0.075
+DELAY_PER_BUSY_ANSWER = 120e-6
+"""Each further answer adds this, which keeps the number of reads in a second about level."""
 BUSY_WITHIN = 0.15
 """An answer is busy if it is read twice in this time. The busy ones are counted anew this often."""
 LARGE_READ = 1 << 14
@@ -110,7 +113,7 @@ class ReadScheduler:
 
     def _update_delay(self, now: float) -> None:
         """The delay rises at once, and falls only at a recount."""
-        delay = self._busy_weight * DELAY_PER_BUSY_ANSWER
+        delay = SHORTEST_DELAY + (self._busy_weight - DELAYED_FROM) * DELAY_PER_BUSY_ANSWER
         if now >= self._recount_at:
             if now >= self._recount_at + BUSY_WITHIN:  # Nothing has been read for a while, so the count is old.
                 delay = 0

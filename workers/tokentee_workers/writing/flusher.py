@@ -6,8 +6,8 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import partial
 
-from tokentee_core.errors import Unavailable
 from tokentee_core.store import work
 from tokentee_core.store.codec.appending import Batch, WritesLost
 from tokentee_core.store.partition import Partition
@@ -97,17 +97,12 @@ class Flusher:
         return taken, batch
 
     async def _append(self, previous: int, number: int, batch: Batch) -> list[bytes]:
-        while True:
-            try:
-                began = time.perf_counter()
-                refused = await work.append(self.partition, previous, number, batch)
-            except Unavailable:
-                await asyncio.sleep(work.RETRY_AFTER)
-                continue
-            if batch.bytes_left <= 0:
-                sent = sum(map(len, batch.arguments))
-                self._bulk_bytes = max(BULKY, int(sent * BULK_SECONDS / (time.perf_counter() - began)))
-            return refused
+        began = time.perf_counter()
+        refused = await work.until_available(partial(work.append, self.partition, previous, number, batch))
+        if batch.bytes_left <= 0:
+            sent = sum(map(len, batch.arguments))
+            self._bulk_bytes = max(BULKY, int(sent * BULK_SECONDS / (time.perf_counter() - began)))
+        return refused
 
 
 def _tenants_in_turn(buffers: Iterable[WriteBuffer]) -> Iterable[WriteBuffer]:

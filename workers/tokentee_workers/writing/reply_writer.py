@@ -1,6 +1,6 @@
 """Turns an upstream's own bytes into writes: as they come for those who read live, and then compressed."""
 
-import zlib
+from compression import zstd
 
 from tokentee_core.passthrough import BLOCK, ReplyHead
 from tokentee_core.store.codec import replying
@@ -58,5 +58,5 @@ class ReplyWriter:
         return self._block[: BLOCK - self.room]
 
     def _end_block(self) -> Write:
-        block, self.room = zlib.compress(self._tail(), LEVEL), BLOCK
+        block, self.room = zstd.compress(self._tail(), LEVEL), BLOCK
         return self.keep(replying.reply_block_write(self._attempt, self._size, block))

@@ -61,11 +61,16 @@ class Answer:
             raise ValueError("Nothing may follow done.")
 
 
+def _cause(raised: BaseException) -> str:
+    """Viewers get only its type and any model's status, since its text may hold a key or a prompt."""
+    status = getattr(raised, "status_code", None)
+    return f"The publisher's code raised {type(raised).__name__}{f' ({status})' if type(status) is int else ''}."
+
+
 async def finish(outgoing: Outgoing, raised: BaseException | None) -> None:
     """Ends the task as its block has ended. Raises ApiError if it has failed for another cause than `raised`."""
     if not (outgoing.has_ending or outgoing.is_over.is_set()):
-        cause = f"{type(raised).__name__}: {raised}".removesuffix(": ")
-        outgoing.add(failure("publisher_error", cause) if raised else encode(Ending())[0], is_ending=True)
+        outgoing.add(failure("publisher_error", _cause(raised)) if raised else encode(Ending())[0], is_ending=True)
     with suppress(TimeoutError):
         async with asyncio.timeout(None if isinstance(raised, Exception | None) else WAIT_WHEN_INTERRUPTED):
             await outgoing.is_over.wait()

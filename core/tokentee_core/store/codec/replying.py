@@ -1,6 +1,6 @@
 """The writes and scripts for the reply of a pass-through task."""
 
-import zlib
+from compression import zstd
 from typing import Any
 
 import msgspec
@@ -66,7 +66,7 @@ def read_reply(tenant: str, task_id: str, gateway: str, first: int, count: int) 
         if not reply:
             return None
         upstream, caller, api, head, blocks, tail, has_more, has_ended, is_own = reply
-        data = b"".join([*map(zlib.decompress, blocks), tail])
+        data = b"".join([*map(zstd.decompress, blocks), tail])
         names = upstream.decode(), caller.decode(), api.decode()
         return ReplyPage(*names, head and _decode_head(head), data, bool(has_more), bool(has_ended), bool(is_own))
 

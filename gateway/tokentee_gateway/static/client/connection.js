@@ -102,7 +102,9 @@ export class Connection {
     signal.addEventListener("abort", () => request.abort());
     try {
       expectWithin(2 * this.lagLimit);
-      const headers = { accept: "text/event-stream", ...(this.#lastId && { "last-event-id": this.#lastId }) };
+      // Without JSON it would be taken for an EventSource, which is not told of passing errors.
+      const headers = { accept: "text/event-stream, application/json" };
+      if (this.#lastId) headers["last-event-id"] = this.#lastId;
       const response = await this.http.open(`${this.path}/events`, { headers, signal: request.signal });
       const reader = response.body.getReader();
       // Node leaves a read pending for ever if the abort comes after the response's last byte.

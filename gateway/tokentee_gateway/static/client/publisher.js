@@ -39,7 +39,9 @@ async function runBlock(outgoing, eventsUrl, block) {
     if (!signal.aborted) await Promise.race([stopped, block(answerFor(outgoing, eventsUrl))]);
     if (!outgoing.hasEnding && !outgoing.isOver) outgoing.add({ type: "done" });
   } catch (error) {
-    if (!outgoing.hasEnding && !outgoing.isOver) outgoing.add({ type: "done", error: String(error) });
+    // Viewers get only its type, since its text may hold a key or a prompt.
+    const message = `The publisher's code threw ${error instanceof Error ? error.name : "a value"}.`;
+    if (!outgoing.hasEnding && !outgoing.isOver) outgoing.add({ type: "done", error: message });
     if (!signal.aborted) throw error;
   } finally {
     await outgoing.over;

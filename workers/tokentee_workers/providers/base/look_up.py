@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from tokentee.events import Done
+from tokentee.usage import usage_of
 from tokentee_core.config.upstream import Upstream
 from tokentee_workers.providers.base.provider import Provider, RequestParts
-from tokentee_workers.providers.base.values import usage_of
 
 _BILLED = re.compile(rb'"(?:prompt_tokens|prompt_eval_count)": ?(\d{1,12})\D')
 _BILLED_FOR_COMPACTION = re.compile(rb'"input_tokens": ?(\d{1,12})\D.*"output_tokens": ?(\d{1,12})\D', re.DOTALL)

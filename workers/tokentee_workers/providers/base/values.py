@@ -7,8 +7,6 @@ from typing import Any
 
 import msgspec
 
-from tokentee.events import Usage
-
 
 def text_in(value: Any) -> str:
     return value if isinstance(value, str) else ""
@@ -54,9 +52,3 @@ def cost_of(usage: Any) -> float | None:
     ticks = cost_in(usage, "cost_in_usd_ticks")
     costs = cost_in(usage, "cost"), cost_in(usage, "cost", "total_cost"), ticks and ticks / 1e10
     return next((cost for cost in costs if cost is not None), None)
-
-
-def usage_of(
-    sent: int, received: int, reasoning: int = 0, cached: int = 0, written: int = 0, cost: float | None = None
-) -> Usage:
-    return Usage(sent, received, sent + received, reasoning or None, cached or None, written or None, cost)
