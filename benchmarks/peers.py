@@ -56,8 +56,8 @@ async def replay(system, viewers, seconds):
 WORKLOADS = {
     "light": (50, traffic, RELAYS),
     "chat": (300, traffic, RELAYS),
-    "busy-chat": (600, traffic, RELAYS),
-    "tabs": (1200, partial(traffic, per_answer=4), RELAYS),
+    "busy-chat": (500, traffic, RELAYS),
+    "tabs": (800, partial(traffic, per_answer=4), RELAYS),
     "broadcast": (1500, partial(live, per_answer=None), RELAYS),
     "replay": (200, replay, RELAYS),
     "light-sdk": (10, traffic, PROXIES),

@@ -47,4 +47,4 @@ def application(redis_url, upstream_url):
 
 if __name__ == "__main__":
     port, *urls = sys.argv[1:]
-    uvicorn.run(application(*urls), port=int(port), loop="uvloop", http="httptools", backlog=4096, access_log=False)
+    uvicorn.run(application(*urls), port=int(port), backlog=4096, access_log=False, timeout_keep_alive=75)

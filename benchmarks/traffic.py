@@ -9,7 +9,9 @@ from collections import defaultdict
 
 from benchmarks.load import CATCH_UP, Run
 from benchmarks.model import RATE, TICK
+from tokentee_core.concurrency import wait_while
 
+BEGIN_WITHIN = 10
 PROMPT_BYTES = 8000
 SHORTEST, LONGEST = 100, 700
 """An answer's tokens."""
@@ -53,7 +55,7 @@ class Pacer:
 async def traffic(system, viewers, seconds, *, per_answer=1):
     """Each user asks again as soon as an answer has ended. Measuring begins a second after all have begun."""
     rng, users = random.Random(1), viewers // per_answer
-    pacer, delays, begun = Pacer(rng), array("d"), asyncio.Semaphore(0)
+    pacer, delays, begun = Pacer(rng), array("d"), set()
 
     def note(now, sent_at):
         for then in sent_at:
@@ -63,7 +65,7 @@ async def traffic(system, viewers, seconds, *, per_answer=1):
         while True:
             script = pacer.script(rng.randint(SHORTEST, LONGEST))
             audience = await system.converse(script, PROMPT_BYTES, per_answer, note)
-            begun.release()
+            begun.add(asyncio.current_task())
             for viewer in audience:
                 await viewer.complete()
 
@@ -72,17 +74,14 @@ async def traffic(system, viewers, seconds, *, per_answer=1):
         for _ in range(users):
             talking.append(group.create_task(converse()))
             await asyncio.sleep(seconds / 2 / users)
-        for _ in range(users):
-            await begun.acquire()
+        await wait_while(lambda: len(begun) < users, BEGIN_WITHIN)
         await asyncio.sleep(min(seconds, 1))
         first, first_lag, cpu, own_cpu = len(delays), len(pacer.lags), system.meter.cpu(), time.process_time()
         await asyncio.sleep(seconds)
         tokens, cpu, own_cpu = len(delays) - first, system.meter.cpu() - cpu, time.process_time() - own_cpu
         pacing.cancel()
-        deadline = time.monotonic() + CATCH_UP
-        while len(delays) < pacer.sent * per_answer and time.monotonic() < deadline:
-            await asyncio.sleep(0.05)
+        await wait_while(lambda: len(delays) < pacer.sent * per_answer, CATCH_UP)
         for each in talking:
             each.cancel()
-    missing = 1 - (len(delays) - first) / (pacer.sent * per_answer - first)
+    missing = 1 - len(begun) / users * (len(delays) - first) / (pacer.sent * per_answer - first)
     return Run(tokens, cpu, delays[first:], missing, own_cpu / seconds, pacer.lags[first_lag:])
