@@ -54,7 +54,7 @@ async def test_a_passing_refusal_is_retried_and_viewers_are_told(kinds, status, 
     (await case.call()).reply(status, body)
     waiting = await stream.until("waiting")
     assert (waiting["reason"], waiting["until"] > task["createdAt"]) == ("retry", True)
-    assert (await kinds.api.get(task))["waiting"] == {name: waiting[name] for name in ("reason", "until")}
+    assert (await kinds.api.get(task))["waiting"] == {name: waiting[name] for name in ("reason", "until", "status")}
     (await case.call(1)).reply(200, SAMPLES["openai"].whole)
     task = await kinds.api.finished(task)
     assert (task["status"], task["waiting"], task["usage"]["totalTokens"]) == ("completed", None, 8)
