@@ -65,6 +65,7 @@ async def test_markdown_is_formatted_as_it_streams_and_as_after_a_reload(stack, 
     assert await page.evaluate("copied") == MARKDOWN
 
 
+@pytest.mark.slow
 async def test_an_answer_longer_than_one_request_is_formatted_whole(stack, context):
     page = await open_console(context, stack.api.url)
     code = "line\n" * 6000

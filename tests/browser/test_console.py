@@ -89,6 +89,7 @@ async def test_dropping_the_connection_resumes_it_and_the_next_request_has_the_h
     assert said == [("user", case.marker), ("assistant", "one two"), ("user", "more")]
 
 
+@pytest.mark.slow
 async def test_the_demo_lasts_through_a_reload_and_shows_each_kind_of_part(start, context):
     async with demo_upstream() as url:
         page = await open_console(context, (await start(upstream_url=url)).api.url)

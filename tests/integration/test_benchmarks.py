@@ -34,12 +34,14 @@ async def test_peers_gives_a_table_and_a_chart(tmp_path):
         assert {row["System"], row["CPU µs/token"] + " µs"} <= labels
 
 
+@pytest.mark.slow
 async def test_interfaces_times_a_job_beside_a_bystander():
     (row,) = await bench("interfaces", "submit")
     for column in ("Bystander's token ms", "Its submit ms", "Gateway's peak MiB"):
         assert float(row[column].replace(",", "")) > 0
 
 
+@pytest.mark.slow
 async def test_publishing_is_measured_beside_a_relay():
     rows = await bench("publishing", "capacity")
     assert [(row["System"], row["Delivered"]) for row in rows] == [("tokentee", "all"), ("sse-starlette", "all")]
@@ -50,6 +52,7 @@ def test_each_kind_is_timed_on_events_that_it_reads(name):
     assert microseconds_per_token(name, 10) > 0
 
 
+@pytest.mark.slow
 async def test_scale_weighs_idle_viewers():
     rows = await bench("scale", "idle-viewers")
     assert [row["Watching"] for row in rows] == ["one task", "a channel each"]

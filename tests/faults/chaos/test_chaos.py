@@ -18,6 +18,7 @@ async def test_deploys_and_a_planned_failover_cost_nothing(tmp_path):
 
 
 @pytest.mark.parametrize(("without", "fault"), [("fencing", "freeze worker"), ("gap-recovery", "cut redis")])
+@pytest.mark.slow
 async def test_the_run_fails_without_a_safeguard(tmp_path, without, fault):
     for seed in range(4):  # A run this short may end before a fault has hit an answer.
         tally = await chaos(tmp_path, tasks=60, seed=seed, at_once=40, without=without, faults=[fault], patience=6)

@@ -191,6 +191,7 @@ async def test_openapi_lists_every_route_and_describes_real_events(stack):
     assert not validator.is_valid({"type": "delta", "text": "whose?"})
 
 
+@pytest.mark.slow
 async def test_schemathesis_finds_no_server_error_and_no_reply_that_breaks_its_schema(start):
     """Leaves out the two streams that stay open, since it reads each reply to its end."""
     stack = await start(**KEYED)

@@ -48,6 +48,7 @@ async def test_unicode_line_separators_survive(kinds, line_end):
     assert text_of(events) == task["text"] == text
 
 
+@pytest.mark.slow
 async def test_300_calls_are_open_at_once_also_after_1000_cancels(kinds):
     async def open_at_once(count):
         case = kinds.upstream.case()
