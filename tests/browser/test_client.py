@@ -104,8 +104,9 @@ async def test_a_cut_in_the_middle_of_an_event_loses_and_repeats_nothing(stack, 
         assert cut.is_set() and len(tab.streams) == 2
 
 
-async def test_an_event_source_that_never_closes_itself_goes_quiet_after_done(stack, context):
-    task, page, statuses = await stack.api.submit(stack.upstream.says("hi")), await context.new_page(), []
+async def test_an_event_source_that_never_closes_itself_goes_quiet_after_done(stack, browser):
+    """It does without `context`, since Firefox reports the 204 as an error of the page."""
+    task, page, statuses = await stack.api.submit(stack.upstream.says("hi")), await browser.new_page(), []
     await page.goto(f"{stack.api.url}/healthz")
     page.on("response", lambda response: "/events" in response.url and statuses.append(response.status))
     listen = """(url) => new Promise((resolve) => {
@@ -118,6 +119,7 @@ async def test_an_event_source_that_never_closes_itself_goes_quiet_after_done(st
 
     assert (text_of(events), types_of(events).count("done"), events[-1]["type"]) == ("hi", 1, "done")
     await until(lambda: statuses == [200, 204])
+    await page.close()
 
 
 async def test_it_polls_when_a_proxy_holds_the_stream_back(stack, context):
