@@ -7,9 +7,8 @@ from functools import partial
 
 from benchmarks.load import each
 from benchmarks.report import Step
-from benchmarks.systems import Tokentee, TokenteeOnCluster
+from benchmarks.systems import KEY, Tokentee, TokenteeOnCluster
 
-KEY = "k" * 32
 SETTINGS = {"workers": 0, "api_keys": f"acme:{KEY}", "key": KEY, "max_unfinished_per_tenant": 10**6}
 QUOTAS = {f"{who}_{what}": 10**11 for who in ("user", "tenant") for what in ("requests_per_minute", "tokens_per_day")}
 SYSTEMS = {"one-redis": Tokentee, "cluster": TokenteeOnCluster}
