@@ -4,6 +4,7 @@ import asyncio
 import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import httpx
 import httpx2
@@ -123,7 +124,7 @@ async def test_a_connection_that_only_looks_open_is_replaced(proxy):
     pieces = [f"§{number}" for number in range(30)]
     for ask in (lambda job: asyncio.to_thread(lambda: [read_blocking(*job)]), lambda job: in_node(job, durable=True)):
         case = proxy.upstream.says(*pieces)
-        balancer = Balancer([proxy.brisk.port], iter([1500, 1 << 20]).__next__, cut=lambda writer: None)
+        balancer = Balancer([proxy.brisk.port], partial(next, iter([1500]), 1 << 20), cut=lambda writer: None)
         async with balancer.serving() as url:
             (result,) = await ask(("openai", url + "/v1", case.marker))
         assert (text_in(result), balancer.cuts, len(case.calls)) == ("".join(pieces), 1, 1)

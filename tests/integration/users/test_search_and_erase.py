@@ -105,9 +105,9 @@ def everything_in(servers):
     return "\n".join(texts)
 
 
-async def test_after_erasing_a_user_no_key_holds_their_text_or_name(shared):
+async def test_after_erasing_a_user_no_key_holds_their_text_or_name(shared, monkeypatch):
     name, secret, hooks = "zelda/fitz", "private-words", []
-    shared.upstream.on_other = lambda call: (hooks.append(call.json), call.reply(500))
+    monkeypatch.setattr(shared.upstream, "on_other", lambda call: (hooks.append(call.json), call.reply(500)))
     tagged = {"metadata": secret, "msgId": f"{secret}-id"}
     browsers = [page(shared, number, sub=name, channel=f"zelda-{number}") for number in range(70)]
     finished = shared.upstream.says(secret)
@@ -166,7 +166,7 @@ async def test_erasing_a_channel_leaves_other_channels_and_the_usage(shared):
 async def test_the_log_names_the_user_the_channel_the_trace_and_the_cause(shared):
     def line_of(task):
         lines = "".join(process.output for process in (*shared.gateways, *shared.workers)).splitlines()
-        return [json.loads(line) for line in lines if task["taskId"] in line]
+        return [json.loads(line) for line in lines if f'"taskId":"{task["taskId"]}"' in line]
 
     async def submit(case):
         body = {"request": case.request, "channel": "logged", "user": "ann"}
