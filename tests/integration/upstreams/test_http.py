@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import re
 import zlib
 from contextlib import AsyncExitStack, suppress
 
@@ -66,14 +67,15 @@ class Caller:
     def __init__(self, url, certificate, **settings):
         endpoint = Endpoint(Upstream(url=url, ca_file=str(certificate.path), **settings))
         connector = Connector(endpoint.origin, endpoint.proxy, endpoint.tls, 20)
-        self.url, self.client = url, HttpClient(connector, read_scheduler.ReadScheduler())
+        self.scheduler = read_scheduler.ReadScheduler()
+        self.url, self.client = url, HttpClient(connector, self.scheduler)
 
-    async def post(self, body=b"{}", pieces=None):
+    async def post(self, body=b"{}", pieces=None, after_output=None):
         """Returns the status and the body."""
         pieces = [] if pieces is None else pieces
         async with self.client.post(Request(self.url + "/p", CIMultiDict(), body, is_repeatable=True)) as self.reader:
             status = self.reader.response.status
-            await self.reader.run(lambda data, _: pieces.append(data))
+            await self.reader.run(lambda data, _: pieces.append(data), after_output)
         return status, b"".join(pieces)
 
 
@@ -184,6 +186,21 @@ async def test_a_certificate_for_another_name_is_refused(serve, certificate):
     with pytest.raises(Failure, match="certificate was refused") as failure:
         await Caller(url.replace("127.0.0.1", "localhost"), certificate).post()
     assert not failure.value.transient
+
+
+@pytest.mark.parametrize("is_cut", [False, True])
+async def test_under_load_the_last_events_wait_for_the_endings_turn_and_tokens_do_not(serve, certificate, is_cut):
+    wire = CHUNKED + chunk(b"token\nthe end\nusage\n") + (b"not a chunk\r\n" if is_cut else chunk(b""))
+    caller, pieces = Caller(await serve(answering(wire)), certificate), []
+    endings = caller.scheduler.endings
+    endings.by_tick = True
+    post = asyncio.create_task(caller.post(pieces=pieces, after_output=re.compile(b"end")))
+
+    await until(lambda: endings.waiting)
+    assert pieces == [b"token\n"]
+    endings.release(0, tokens_wait=False)
+    (outcome,) = await asyncio.gather(post, return_exceptions=True)
+    assert (pieces, isinstance(outcome, Failure)) == ([b"token\n", b"the end\nusage\n"], is_cut)
 
 
 async def test_under_load_tokens_are_read_together_and_a_last_one_is_not_left_waiting(serve, certificate, scheme):

@@ -12,6 +12,7 @@ from tests.support.processes import ROOT
 from tests.support.providers import calls_of, cut_up, read
 from tokentee_core.entries import to_json
 from tokentee_core.usage import TOKENS_PER_CALL, estimate_output
+from tokentee_workers.providers import providers
 
 FOLDER = ROOT.parent / "shared" / "upstreams"
 RECORDINGS = sorted(path for path in FOLDER.glob("*recordings/*/*") if path.suffix in (".sse", ".ndjson"))
@@ -69,7 +70,22 @@ async def test_a_recording_gives_its_result_whole_and_cut_up(kinds, path):
         check(task, path)
 
 
-@pytest.mark.parametrize("paths", [RECORDINGS] if RECORDINGS else [], ids=["all"] if RECORDINGS else [])
+all_recordings = pytest.mark.parametrize("paths", [RECORDINGS] if RECORDINGS else [], ids=["all"] if RECORDINGS else [])
+
+
+@all_recordings
+def test_what_a_busy_worker_reads_later_has_no_text(paths):
+    kinds = set()
+    for path in paths:
+        kind, data = kind_of(path), path.read_bytes()
+        if (pattern := providers()[kind].after_output) and (found := pattern.search(data)):
+            early, whole = read(kind, data[: data.rfind(b"\n", 0, found.start()) + 1]), read(kind, data)
+            assert (early["text"], early["reasoning"]) == (whole["text"], whole["reasoning"]), path
+            kinds.add(kind)
+    assert kinds == {kind for kind, provider in providers().items() if provider.after_output}
+
+
+@all_recordings
 def test_the_estimate_is_within_thirty_percent_for_most(paths):
     """With `-s`, it prints the figures."""
     errors = []

@@ -239,7 +239,7 @@ class Attempt:
         try:
             async with self._caller.post(self._request, self._on_send) as self._reader:
                 self._on_reply(self._reader.response)
-                await self._reader.run(self._consume)
+                await self._reader.run(self._consume, self._provider.after_output)
         except ConnectionFailure:
             if self._state is not State.COMPLETE:
                 raise

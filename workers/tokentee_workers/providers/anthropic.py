@@ -85,6 +85,7 @@ class Anthropic(Provider):
     )
     call_id_field = "tool_use_id"
     prefill = _Prefill()
+    after_output = re.compile(rb"(?m)^event: message_delta$")
     routes = (
         Route("POST", "/messages", "anthropic"),
         Route("POST", "/messages/count_tokens", "anthropic", "look_up"),

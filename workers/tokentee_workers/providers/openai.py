@@ -118,6 +118,7 @@ class ChatCompletions(Provider):
     usage_signs = (b'"choices":[]', b'"choices": []')
     call_id_field = "tool_call_id"
     prefill = _Prefill()
+    after_output = re.compile(rb'"delta": ?\{(?:"content": ?(?:""|null))?\}[^\n]{0,40}"finish_reason": ?"(?!null"|")')
     piece_decoder = msgspec.json.Decoder(_Piece)
 
     @classmethod

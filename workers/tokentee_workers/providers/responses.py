@@ -58,6 +58,7 @@ class Responses(Provider):
         headers=openai_routes.HEADERS,
     )
     echo_signs = (b'"response"',)
+    after_output = re.compile(rb"(?m)^event: response\.completed$")
     sequence_field = "sequence_number"
     piece_decoder = msgspec.json.Decoder(_Piece)
 

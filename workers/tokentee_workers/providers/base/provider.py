@@ -87,6 +87,8 @@ class Provider(Answer, ABC):
     usage_signs: ClassVar[tuple[bytes, ...]] = ()
     naming_signs: ClassVar[tuple[bytes, ...]] = ()
     """Only an event that holds one of these is given to `without_echo`, `is_only_usage` or `with_message_id`."""
+    after_output: ClassVar[re.Pattern[bytes] | None] = None
+    """Finds the first of a stream's last events, none of which has output. A busy worker reads those later."""
     piece_decoder: ClassVar[msgspec.json.Decoder[Any]] = msgspec.json.Decoder()
     """Turns a payload into what `read_piece` gets. One that it refuses goes to `read`."""
 
