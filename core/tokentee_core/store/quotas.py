@@ -1,5 +1,6 @@
 """Rate limits, token budgets and usage. A tenant's are all in one partition, so that one script can judge a submit."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
@@ -15,6 +16,8 @@ from tokentee_core.usage import estimate_input
 
 ESTIMATED_BYTES = 1 << 22
 """Estimating more of a request would hold up other clients, so the rest counts at four bytes a token."""
+RANKED_A_DAY, CANDIDATES = 1000, 40
+"""The top spenders are looked for among so many of each day's, and so many of those are added up in full."""
 
 
 def charge_for(store: Store, new: Submission, job: bytes) -> Charge | None:
@@ -56,8 +59,11 @@ async def admit_and_submit(
 async def read_spenders(store: Store, tenant: str, days: int, count: int) -> list[Spender]:
     """Returns the users who have used most tokens, starting with the highest."""
     await store.forward_updates()
-    found = await store.partition_of(home_of(tenant)).run_bulk(quotas.read_spenders(tenant, days, count))
-    return sorted(found, key=lambda spender: -spender.total_tokens)
+    home, tokens = store.partition_of(home_of(tenant)), Counter[bytes]()
+    for days_ago in range(days):
+        tokens.update(await home.run_bulk(quotas.rank_spenders(tenant, days_ago, RANKED_A_DAY)))
+    found = await home.run_bulk(quotas.read_spenders(tenant, days, dict(tokens.most_common(CANDIDATES))))
+    return sorted(found, key=lambda spender: -spender.total_tokens)[:count]
 
 
 async def read_usage(store: Store, tenant: str, user: str | None, days: int) -> list[DailyUsage]:

@@ -29,6 +29,19 @@ async def test_spenders_are_ranked_within_their_tenant_until_they_are_erased(sha
     await until(lambda: same(spenders(rival), [("ann", 1, 1)]))
 
 
+async def test_a_steady_spender_outranks_those_who_lead_for_one_day(stack):
+    await stack.api.finished(await stack.api.submit(spends(stack, 0, 1), user="once"))
+    (today,) = await until(lambda: stack.redis.client.keys("*:spenders:*"))
+    prefix, _, day = today.rpartition(":")
+    for ago in range(1, 21):
+        leaders = {f"leader-{ago}-{number}": 1000 + number for number in range(300)}
+        stack.redis.client.zadd(f"{prefix}:{int(day) - ago}", leaders | {"steady": 100})
+
+    users = (await stack.api.call("GET", "/v1/usage/users"))[1]["users"]
+    assert [user["totalTokens"] for user in users] == [2000] + [1299] * 9
+    assert (users[0]["user"], len(users[0]["byDay"])) == ("steady", 20)
+
+
 async def same(found, wanted):
     return await found == wanted
 

@@ -45,7 +45,14 @@ def _date_of(day_number: int) -> str:
     return (date(1970, 1, 1) + timedelta(day_number)).isoformat()
 
 
-def read_spenders(tenant: str, days: int, count: int) -> ScriptCall[list[Spender]]:
+def rank_spenders(tenant: str, days_ago: int, count: int) -> ScriptCall[dict[bytes, int]]:
+    def decode(reply: list[bytes]) -> dict[bytes, int]:
+        return dict(zip(reply[::2], map(int, reply[1::2]), strict=True))
+
+    return ScriptCall("rank_spenders", (tenant, days_ago, count), decode)
+
+
+def read_spenders(tenant: str, days: int, users: Iterable[bytes]) -> ScriptCall[list[Spender]]:
     def decode(reply: Any) -> list[Spender]:
         today, rows = reply
         return [
@@ -53,7 +60,7 @@ def read_spenders(tenant: str, days: int, count: int) -> ScriptCall[list[Spender
             for user, tokens in rows
         ]
 
-    return ScriptCall("read_spenders", (tenant, days, count), decode)
+    return ScriptCall("read_spenders", (tenant, days, *users), decode)
 
 
 def erase_account(tenant: str, user: str, most_days: int) -> ScriptCall[None]:
