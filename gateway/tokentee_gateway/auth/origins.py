@@ -14,6 +14,8 @@ from tokentee_gateway.http.responses import error_response
 
 _HOST = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9_.-]+))(?::[0-9]{1,5})?")
 _ORIGIN = re.compile(rf"[a-z][a-z0-9+.-]*://(?P<host>{_HOST.pattern})")
+_PROXY_HEADERS = frozenset((b"x-forwarded-for", b"x-real-ip", b"forwarded"))
+_FORWARDED_FOR = re.compile(r'\bfor="?([^;,"]*)', re.IGNORECASE)
 _DEFAULT_PORT = re.compile(r"(?<=^http://)(.*):80$|(?<=^https://)(.*):443$")
 
 
@@ -34,6 +36,16 @@ def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 def _is_loopback(name: str) -> bool:
     address = _address(name)
     return address.is_loopback if address else name == "localhost" or name.endswith(".localhost")
+
+
+def _forwarded_for(scope: Scope) -> list[str]:
+    """The callers that proxies have named. A caller can add to these, but cannot take its own address away."""
+    lines = [(name, value.decode("latin-1")) for name, value in scope["headers"] if name in _PROXY_HEADERS]
+    return [
+        caller.strip()
+        for name, value in lines
+        for caller in (_FORWARDED_FOR.findall(value) if name == b"forwarded" else value.split(","))
+    ]
 
 
 def _listed_origin(text: str, settings: Settings) -> str:
@@ -64,7 +76,7 @@ class OriginPolicy:
         self._origins = {_listed_origin(text, settings) for text in settings.allowed_origins}
         self._hosts = {_listed_host(text) for text in settings.allowed_hosts} | {settings.host.lower()}
         self.allows = lru_cache(256)(self._allows)
-        self.keyless_refusal = lru_cache(256)(self._keyless_refusal)
+        self._refusal_of = lru_cache(256)(self._refusal)
 
     def _allows(self, origin: str, host: str) -> bool:
         if "*" in self._origins or origin in self._origins:
@@ -72,12 +84,21 @@ class OriginPolicy:
         match = _ORIGIN.fullmatch(origin)
         return match is not None and (match["host"] == host.lower() or _is_loopback(_name_of(match["host"])))
 
-    def _keyless_refusal(self, client: str, host: str) -> ApiError | None:
+    def keyless_refusal(self, scope: Scope, host: str) -> ApiError | None:
+        is_proxied = not all(_is_loopback(caller) or _is_loopback(_name_of(caller)) for caller in _forwarded_for(scope))
+        return self._refusal_of((scope.get("client") or [""])[0], host, is_proxied)
+
+    def _refusal(self, client: str, host: str, is_proxied: bool) -> ApiError | None:
+        """`is_proxied` says that a proxy has passed the call on from another machine."""
+        name = _name_of(host)
+        # An operator who lists a proxy's public name has chosen to serve its callers.
+        if is_proxied and not self._no_auth and _is_loopback(name):
+            message = "A proxy passed this call on from another machine. That needs api_keys, or --no-auth."
+            return ApiError(403, "foreign_client", message)
         # An app that mounts the gateway chooses where it listens, so the check at start-up is not enough.
         if not self._no_auth and (address := _address(client)) and not address.is_loopback:
             return ApiError(403, "foreign_client", "Without API keys, only this machine is served. Set api_keys.")
         # A page can point its own name at this machine (DNS rebinding), but cannot do that with a bare address.
-        name = _name_of(host)
         if _is_loopback(name) or (name and name in self._hosts) or (self._no_auth and _address(name)):
             return None
         return ApiError(403, "foreign_host", "Without API keys, this Host must be listed in allowed_hosts.")
@@ -100,11 +121,7 @@ class OriginGuard:
         is_preflight = scope["method"] == "OPTIONS" and b"access-control-request-method" in headers
         # Orchestrators probe by any name and from any address.
         is_probe = scope["path"].removeprefix(scope.get("root_path", "")) in ("/healthz", "/readyz")
-        if (
-            policy.keyless
-            and not is_probe
-            and (refusal := policy.keyless_refusal((scope.get("client") or [""])[0], host))
-        ):
+        if policy.keyless and not is_probe and (refusal := policy.keyless_refusal(scope, host)):
             return error_response(refusal)
         if origin is not None and not is_allowed and (policy.keyless or is_preflight):
             return error_response(ApiError(403, "foreign_origin", "List this page's origin in allowed_origins."))

@@ -62,6 +62,21 @@ async def test_another_machine_is_served_only_with_keys_or_no_auth():
 
 
 @pytest.mark.parametrize(
+    ("name", "far", "near"),
+    [
+        ("X-Forwarded-For", "127.0.0.1, 192.0.2.7", "::1, 127.0.0.1:5000"),
+        ("X-Real-IP", "2001:db8::7", "::ffff:127.0.0.1"),
+        ("Forwarded", 'for=127.0.0.1, For="[2001:db8::7]:80";proto=https', 'by=192.0.2.1;for="[::1]:80"'),
+    ],
+)
+async def test_without_keys_a_local_proxy_does_not_make_its_caller_local(name, far, near):
+    assert await asked({name: near}) == "ok"
+    assert await asked({name: far}) == await asked([(name, far), (name, near)]) == "foreign_client"
+    assert await asked({name: far}, no_auth=True) == await asked({name: far}, api_keys=[f"a:{KEY}"]) == "ok"
+    assert await asked({name: far, "Host": "gateway.example"}, allowed_hosts=["gateway.example"]) == "ok"
+
+
+@pytest.mark.parametrize(
     ("settings", "named"),
     [
         ({"host": "0.0.0.0"}, "--no-auth"),
