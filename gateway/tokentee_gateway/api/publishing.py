@@ -173,7 +173,9 @@ def _refusal(state: PublishedState) -> ApiError | None:
 
 
 class _Listener(asyncio.Event):
-    """It is set when the task may have started or ended."""
+    """It is set when the task may have started or ended. Redis sends that news without a watch."""
+
+    is_complete = True
 
     def deliver(self, entries: list[Entry]) -> None:
         self.set()

@@ -103,6 +103,8 @@ class AppendOnlyFormat(OutputFormat):
         self._data_count = 0
 
     def encode(self, tag: Tag, event_id: bytes, head: bytes, body: bytes) -> bytes:
+        if self.has_failed:
+            return b""
         if self._held is None:
             return self._translate(head, body)
         if not self._held:

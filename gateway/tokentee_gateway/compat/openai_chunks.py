@@ -71,8 +71,7 @@ class Chunks(AppendOnlyFormat):
         return self._list(datum)
 
     def restart(self, replacement: bytes) -> bytes:
-        # Viewers share an encoder by class, and those who come later must not inherit this one's silence.
-        self.__class__ = _Abandoned
+        self.has_failed = True
         return _failure(RESTARTED)
 
     def done(self, done: Done) -> bytes:
@@ -89,20 +88,10 @@ class Chunks(AppendOnlyFormat):
         return frame(fields | {"choices": [last]} | usage) + END
 
     def cut_off(self) -> bytes:
-        return _failure(CUT)
+        return b"" if self.has_failed else _failure(CUT)
 
     def _chunk(self, delta: dict[str, Any]) -> bytes:
         return self._opening + to_json(delta)[1:-1] + _UNFINISHED
-
-
-class _Abandoned(Chunks):
-    """Nothing follows an error."""
-
-    def encode(self, tag: Tag, event_id: bytes, head: bytes, body: bytes) -> bytes:
-        return b""
-
-    def cut_off(self) -> bytes:
-        return b""
 
 
 def _extension(part: ToolRun | Datum) -> tuple[str, dict[str, Any]] | None:

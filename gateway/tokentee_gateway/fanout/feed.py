@@ -82,10 +82,11 @@ class Feed:
 
     def _merge_groups(self) -> None:
         """A viewer may have read further than the notices have come. It joins the others once they are level."""
-        by_position: dict[tuple[type, bytes], ViewerGroup] = {}
+        by_position: dict[tuple[type, bool, bytes], ViewerGroup] = {}
         for group in self.groups:
             if group.subgroups:
-                first = by_position.setdefault((type(group.position.format), group.position.last_id), group)
+                format = group.position.format
+                first = by_position.setdefault((type(format), format.has_failed, group.position.last_id), group)
                 if first is not group:
                     first.merge(group)
         self.groups = list(by_position.values())

@@ -35,6 +35,8 @@ class OutputFormat(ABC):
     """Whether Redis is to remember that a client has been sent a task to its end."""
     flush_after: ClassVar[float] = 0
     """If set, `flush` is called this long after an event."""
+    has_failed = False
+    """It has sent an error that nothing may follow, so viewers who come later do not share it."""
 
     @abstractmethod
     def encode(self, tag: Tag, event_id: bytes, head: bytes, body: bytes) -> bytes:

@@ -100,22 +100,17 @@ class Hub:
         feed.viewers += 1
         return feed
 
-    def enter_reply(self, topic: str) -> ReplyFeed:
+    @contextmanager
+    def reading(self, topic: str, reader: Reader) -> Iterator[ReplyFeed]:
         feed = self._feeds.setdefault(topic.encode(), ReplyFeed(topic))
         assert isinstance(feed, ReplyFeed)
         feed.viewers += 1
-        return feed
-
-    @contextmanager
-    def reading(self, topic: str, reader: Reader) -> Iterator[None]:
-        """For a topic that Redis sends without a watch."""
-        feed = self.enter_reply(topic)
         feed.readers.append(reader)
         try:
-            yield
+            yield feed
         finally:
             feed.readers.remove(reader)
-            self.leave(feed, complete=True)
+            self.leave(feed, complete=reader.is_complete)
 
     def leave(self, feed: Feed | ReplyFeed, *, complete: bool) -> None:
         feed.viewers -= 1

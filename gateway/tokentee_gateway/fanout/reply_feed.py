@@ -6,6 +6,9 @@ from tokentee_core.store.records import Entry
 
 
 class Reader(Protocol):
+    is_complete: bool
+    """If so, Redis has no watch of it to undo when it leaves."""
+
     def deliver(self, entries: list[Entry]) -> None: ...
 
     def resync(self) -> None: ...

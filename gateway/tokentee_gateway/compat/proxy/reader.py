@@ -106,9 +106,10 @@ class ReplyReader:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         hub, access, output = self._hub, self._context.access, self._output
-        with hub.streaming(access, output.end, can_resume=self._is_framed):
-            feed = hub.enter_reply(reply_topic(self._task_id))
-            feed.readers.append(self)
+        with (
+            hub.streaming(access, output.end, can_resume=self._is_framed),
+            hub.reading(reply_topic(self._task_id), self) as feed,
+        ):
             try:
                 page = await require_reply(self._context, self._task_id, self._offset)
                 if scope["method"] == "HEAD":
@@ -117,9 +118,7 @@ class ReplyReader:
                 output.open(scope.get(SOCKET_SINK) or partial(AsgiSink, receive, send))
                 await self._respond(page, send)
             finally:
-                feed.readers.remove(self)
-                self.was_last = not feed.readers
-                hub.leave(feed, complete=self.is_complete)
+                self.was_last = feed.readers == [self]
 
     async def _respond(self, page: ReplyPage, send: Send) -> None:
         output, in_order = self._output, False
