@@ -9,19 +9,34 @@ from pathlib import Path
 import pytest
 from playwright.async_api import expect
 
+from tests.support.api import Api
 from tests.support.browser import chromium
+from tests.support.manual import CLIENT, blocks
+from tests.support.nginx import nginx_with
 from tests.support.processes import ROOT, Process, free_port, need
 from tests.support.stack import Stack
 from tokentee_cli import demo
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
 MANUAL = [page for page in PAGES if page.parent.name != "examples"]  # The examples have tests of their own.
-CLIENT = (ROOT / "gateway/tokentee_gateway/static/client.js").as_uri()
 KEY = "k" * 32
+AROUND_THE_READMES_AGENT = """
+import asyncio, tokentee
+from langchain_core.language_models import GenericFakeChatModel
+from langgraph.graph import MessagesState, StateGraph
+from tokentee.adapters import stream_langgraph
 
+async def answer(state):
+    return {"messages": [await GenericFakeChatModel(messages=iter(["At noon."])).ainvoke(state["messages"])]}
 
-def blocks(language, page):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+async def main():
+    graph, input = StateGraph(MessagesState).add_node(answer).set_entry_point("answer").compile(), {"messages": ["Hi"]}
+    async with tokentee.AsyncClient() as client:
+        %s
+        assert (await client.wait(task)).text == "At noon."
+
+asyncio.run(main())
+"""
 
 
 def programs():
@@ -32,6 +47,7 @@ def programs():
         for language, codes in {"sh": joined, "python": blocks("python", page), "js": blocks("js", page)}.items():
             for number, code in enumerate(filter(None, codes)):
                 yield pytest.param(language, code, id=f"{page.stem}-{language}-{number}")
+    yield pytest.param("python", AROUND_THE_READMES_AGENT % tuple(blocks("py", ROOT / "README.md")), id="README-py")
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +67,8 @@ async def gateways(tmp_path_factory):
 async def test_a_snippet_runs(gateways, tmp_path, language, code):
     has_key = "API_KEY" in code
     env = {"TOKENTEE_URL": gateways[has_key], "TOKENTEE_API_KEY": KEY * has_key, "OPENAI_API_KEY": "unused"}
-    code = re.sub(r'"(tokentee-client|http://\S+/client.js)"', f'"{CLIENT}"', code).replace("seconds=20", "seconds=1")
+    code = re.sub(r'"(tokentee-client|http://\S+/client.js)"', f'"{CLIENT.as_uri()}"', code)
+    code = code.replace("seconds=20", "seconds=1")
     command = {
         "sh": ["bash", "-euo", "pipefail", "-c", f'PATH="{Path(sys.executable).parent}:$PATH"; eval "$0"'],
         "python": [sys.executable, "-c"],
@@ -91,6 +108,22 @@ async def test_the_tutorials_page_streams_and_stops_in_two_tabs(gateways, tmp_pa
                 )
     finally:
         server.kill()
+
+
+async def test_the_example_of_a_test_passes(stack):
+    (source,), defined = blocks("py", ROOT / "docs/contributing.md"), {}
+    exec(source, defined)
+    await defined["test_a_cancel_closes_the_call"](stack)
+
+
+async def test_the_nginx_block_passes_a_stream_on_as_it_comes(stack):
+    (server,), case = blocks("nginx", ROOT / "docs/proxies.md"), stack.upstream.case()
+    nginx = await nginx_with(stack, server.replace("http://127.0.0.1:8000", stack.api.url))
+    api = Api(nginx.url, stack.session)
+    stream = await api.open(task := await api.submit(case))
+    (await case.call()).text("Hello")
+    await stream.until_text("Hello")
+    assert (await api.cancel(task))["text"] == "Hello"
 
 
 @pytest.mark.parametrize("page", [page for page in MANUAL if blocks("toml", page)], ids=lambda page: page.stem)

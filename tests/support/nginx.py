@@ -48,5 +48,8 @@ async def shipped_nginx_before(stack):
 
 async def nginx_before(stack, directives="", to=None):
     """Forwards everything to `to`, or to the stack's first gateway, and lasts as long as the stack."""
-    server = f"location / {{ proxy_pass {to or stack.api.url}; {directives} }}"
+    return await nginx_with(stack, f"location / {{ proxy_pass {to or stack.api.url}; {directives} }}")
+
+
+async def nginx_with(stack, server):
     return await stack.own(Nginx(stack.folder, lambda _, port: _CONFIG % (port, server))).listening()

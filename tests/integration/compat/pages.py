@@ -10,7 +10,7 @@ from tests.support.processes import until
 def bundle(packages, folder, name, script, *options):
     command = [packages / ".bin" / "esbuild", script, "--bundle", "--minify", *options, f"--outfile={folder}/{name}.js"]
     subprocess.run(command, cwd=packages.parent, check=True)
-    (folder / f"{name}.html").write_text(f'<meta charset="utf-8"><body><script src="{name}.js"></script>')
+    (folder / f"{name}.html").write_text(f'<meta charset="utf-8"><body><script type="module" src="{name}.js"></script>')
 
 
 class Chat:
