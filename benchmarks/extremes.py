@@ -1,11 +1,14 @@
 """Jobs for the interfaces suite that no ordinary chat brings, and that must still hold up nobody."""
 
 import asyncio
+import itertools
 import json
+import random
 import time
 
 from benchmarks.load import each
 from benchmarks.model import at_once
+from tests.support.processes import until
 from tests.support.upstream import openai_chunk
 
 TOML = '[upstreams.agent]\nkind = "sse"\nurl = "MODEL"\n[upstreams.small]\nurl = "MODEL"\nconcurrency = 10\n'
@@ -176,6 +179,19 @@ async def stored_tasks(system, timed, size):
         async with timed(f"erase {name}", label):
             assert (await api.call("DELETE", f"/v1/{path}"))[0] == 204
     assert (await api.call("GET", "/v1/tasks?user=tenth"))[1]["tasks"] == []
+
+
+async def top_spenders(system, timed, size):
+    """This many users have spent uneven amounts on each of 31 days, which are written straight into Redis."""
+    api, redis, rng = system.api, system.redis.client, random.Random(size)
+    await api.cancel(await api.submit({}, upstream="unserved", user="first"))
+    prefix, _, today = max(await until(lambda: redis.keys("*:spenders:*"))).rpartition(":")
+    for ago, start in itertools.product(range(31), range(0, size, 1000)):
+        spent = {f"user-{number}": int(rng.lognormvariate(8, 2)) for number in range(start, start + 1000)}
+        redis.zadd(f"{prefix}:{int(today) - ago}", spent)
+        await asyncio.sleep(0)
+    async with timed("top spenders of 31 days", f"{size:,} users a day"):
+        assert len((await api.call("GET", "/v1/usage/users"))[1]["users"]) == 10
 
 
 async def markdown(system, timed, size):

@@ -208,6 +208,7 @@ CASES = {
     "large-event": (TokenteeOnSlowLine, extremes.large_event, [1_500_000, 15_000_000]),
     "markdown": (Tokentee, extremes.markdown, [10_000, 100_000]),
     "stored-tasks": (TokenteeWithBacklog, extremes.stored_tasks, [10_000, 100_000]),
+    "top-spenders": (TokenteeWithBacklog, extremes.top_spenders, [1000, 10_000]),
     "line": (Tokentee, extremes.line, [100, 1000]),
     "long-call-ids": (Tokentee, extremes.long_call_ids, [300, 3000]),
 }
