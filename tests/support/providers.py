@@ -53,3 +53,11 @@ def calls_of(task):
         with suppress(ValueError):
             call["arguments"] = json.loads(call["arguments"])
     return calls
+
+
+def parts(task, kind):
+    return [{name: part[name] for name in part if name != "type"} for part in task["parts"] if part["type"] == kind]
+
+
+def data(task, name):
+    return [part["data"] for part in parts(task, "data") if part["name"] == name]

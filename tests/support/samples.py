@@ -34,6 +34,11 @@ def block_delta(index, **fields):
     return {"type": "content_block_delta", "index": index, "delta": fields}
 
 
+def stop(reason, usage=None, **delta):
+    ending = {"type": "message_delta", "delta": {"stop_reason": reason, **delta}, "usage": usage}
+    return sse(ending, {"type": "message_stop"})
+
+
 def candidate(*parts, **fields):
     return {"candidates": [{"content": {"role": "model", "parts": parts}, **fields}]}
 
