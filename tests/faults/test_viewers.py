@@ -168,7 +168,9 @@ async def test_a_finished_answer_is_small_once_its_log_has_expired(start):
     before = set(client.keys())
     await stack.api.events(await stack.api.submit(stack.upstream.says(*pieces, gap=0.0005), channel="c", msgId="m"))
     await until(lambda: not client.keys("*:log:*"))
-    assert sum(client.memory_usage(key, 0) for key in set(client.keys()) - before) <= 3 * len("".join(pieces)) + 2048
+    await until(lambda: not client.keys("*:updates"))  # The task's usage passes through that key.
+    sizes = [client.memory_usage(key, 0) or 0 for key in set(client.keys()) - before]
+    assert sum(sizes) <= 3 * len("".join(pieces)) + 2048
 
 
 @pytest.mark.parametrize("seconds", [6, pytest.param(20, marks=pytest.mark.slow)])
