@@ -144,7 +144,9 @@ async def test_an_event_that_the_gateway_refuses_fails_only_its_own_task(client)
     await asyncio.wait_for(bad.is_closed.wait(), 10)
 
 
-async def test_hundreds_of_answers_share_requests_and_each_ends_exact(stack):
+async def test_hundreds_of_answers_share_requests_and_each_ends_exact(start):
+    stack = await start(workers=0, **KEYED)  # A slow machine needs more than the shared stack's 3 s to open them all.
+
     async def count(name):
         for number in range(100):
             yield f"{name}.{number} "
