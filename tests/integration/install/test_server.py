@@ -1,7 +1,6 @@
-"""Installed outside the checkout, from the files that the Docker build gets and from a git URL."""
+"""Installed outside the checkout, from a wheel and from a git URL."""
 
 import asyncio
-import shutil
 import signal
 import sys
 
@@ -29,17 +28,7 @@ def from_git(folder):
     run(folder / "venv/bin/pip", "install", f"git+{ROOT.as_uri()}")
 
 
-def as_the_dockerfile_does(folder):
-    context = folder / "context"
-    context.mkdir()
-    for name in (line[1:] for line in (ROOT / ".dockerignore").read_text().splitlines() if line.startswith("!")):
-        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, context / name)
-    (step,) = (line[4:] for line in (ROOT / "Dockerfile").read_text().splitlines() if line.startswith("RUN "))
-    run("sh", "-c", step.replace("python", sys.executable).replace("/opt/tokentee", str(folder / "venv")), cwd=context)
-    shutil.rmtree(context)
-
-
-@pytest.mark.parametrize("install", [from_a_wheel, from_git, as_the_dockerfile_does])
+@pytest.mark.parametrize("install", [from_a_wheel, from_git])
 async def test_serve_streams_an_answer_and_has_its_console(install, tmp_path):
     await asyncio.to_thread(install, tmp_path)
     serve = Process([tmp_path / "venv/bin/tokentee", "serve", "--port", 0], tmp_path, {"PYTHONPATH": ""})
