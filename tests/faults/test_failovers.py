@@ -64,7 +64,7 @@ async def test_a_planned_and_a_forced_failover_in_a_cluster(start, tmp_path):
             )
             for replica, cause in zip(replicas, causes, strict=False):
                 cause()
-                await until(lambda replica=replica: replica.client.info()["role"] == "master", 40)
+                await until(replica.is_primary, 40)
 
         await assert_each_runs_once(stack, failovers)
 

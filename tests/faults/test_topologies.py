@@ -60,7 +60,7 @@ async def test_cluster_through_slot_migrations_and_a_failover(start, tmp_path):
         async def fail_over():
             await replicated(first, first_replica)
             first.kill()
-            await until(lambda: first_replica.client.info()["role"] == "master", 40)
+            await until(first_replica.is_primary, 40)
 
         await under_load(stack, fail_over)
 
@@ -93,7 +93,7 @@ async def test_sentinel_through_a_failover(start, tmp_path):
     async def fail_over():
         await replicated(primary, replica)
         primary.kill()
-        await until(lambda: replica.client.info()["role"] == "master", 40)
+        await until(replica.is_primary, 40)
 
     await under_load(stack, fail_over)
 

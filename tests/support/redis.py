@@ -16,6 +16,10 @@ class RedisServer(Process):
         self.url = f"redis://127.0.0.1:{port}"
         self.client = redis.Redis.from_url(self.url, decode_responses=True, protocol=2)
 
+    def is_primary(self):
+        with suppress(redis.ConnectionError):  # A Sentinel closes a server's connections as it promotes it.
+            return self.client.info()["role"] == "master"
+
 
 async def start_replica(folder, primary):
     primary.client.config_set("repl-diskless-sync-delay", 0)
