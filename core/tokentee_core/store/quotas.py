@@ -16,8 +16,10 @@ from tokentee_core.usage import estimate_input
 
 ESTIMATED_BYTES = 1 << 22
 """Estimating more of a request would hold up other clients, so the rest counts at four bytes a token."""
-RANKED_A_DAY, CANDIDATES = 1000, 40
-"""The top spenders are looked for among so many of each day's, and so many of those are added up in full."""
+RANKED_A_DAY = 1000
+"""The search for the top spenders reads this many users of each day, starting with the highest."""
+CANDIDATES = 40
+"""This many of the users that it finds get their full totals, which include the days on which they ranked lower."""
 
 
 def charge_for(store: Store, new: Submission, job: bytes) -> Charge | None:

@@ -208,8 +208,8 @@ async def test_snapshots_format_overwrites_at_most_ten_times_a_second(stack):
     path = f"/v1/tasks/{task['taskId']}/events?format=snapshots"
     *snapshots, done = await stack.api.events(path)
     assert (set(types_of(snapshots)), snapshots[-1]["text"], done["type"]) == ({"snapshot"}, "".join(pieces), "done")
-    # Some do not wait for the timer: one for each round of catching up, and the one before `done`.
-    assert len(snapshots) <= (loop.time() - began) * 10 + 5
+    # Some do not wait for the timer: the catch-up's, one for what came meanwhile, and the one before `done`.
+    assert len(snapshots) <= (loop.time() - began) * 10 + 3
     assert without_ids(await stack.api.events(path, snapshots[0]["id"])) == without_ids([snapshots[-1], done])
 
 
