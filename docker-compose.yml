@@ -47,10 +47,11 @@ services:
 
   gateway:
     <<: *role
-    # --no-auth lets it listen on the containers' network without keys. Keys that are set are still required.
-    command: [gateway, --host, 0.0.0.0, --port, "8000", --no-auth]
+    command: [gateway, --host, 0.0.0.0, --port, "8000"]
     # The other settings come through the volume.
     environment:
+      # It may listen on the containers' network without keys, and still refuses calls from other machines.
+      TOKENTEE_IN_CONTAINER: "true"
       TOKENTEE_REDIS_URL: &redis-url ${TOKENTEE_REDIS_URL:-redis://redis:6379}
       TOKENTEE_API_KEYS:
     volumes:

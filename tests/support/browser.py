@@ -12,11 +12,11 @@ _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--
 
 
 @asynccontextmanager
-async def chromium():
+async def chromium(*flags):
     """Yields a Playwright Browser that calls nothing of its own accord."""
     program = need("chromium")
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=program, args=["--disable-gpu", *_OFFLINE])
+        browser = await playwright.chromium.launch(executable_path=program, args=["--disable-gpu", *_OFFLINE, *flags])
         async with browser:
             yield browser
 

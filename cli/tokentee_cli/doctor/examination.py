@@ -9,6 +9,7 @@ import typer
 from yarl import URL
 
 from tokentee_cli.doctor import streams
+from tokentee_cli.doctor.access import access
 from tokentee_cli.doctor.cors import cors
 from tokentee_cli.doctor.findings import Failure, Finding, Verdict, show
 from tokentee_cli.doctor.system import system
@@ -51,6 +52,7 @@ async def examine(url: str, key: str | None, origin: str | None, seconds: int | 
 async def _run_checks(target: Target, origin: str | None, seconds: int | None, report: _Report) -> None:
     echo = await target.echo({"Last-Event-ID": streams.LAST_EVENT_ID})
     report.add("gateway", Finding("ok", f"It answers at {target.url}."))
+    await report.check("access", access(target))
     report.add("Last-Event-ID", streams.last_event_id(echo))
     report.add("query string", streams.query_string(echo))
     report.add("compression", streams.compression(echo))

@@ -37,6 +37,7 @@ class Settings(Struct, forbid_unknown_fields=True, kw_only=True):
 
     api_keys: list[str] = []
     no_auth: bool = False
+    in_container: bool = False
     allowed_origins: list[str] = []
     allowed_hosts: list[str] = []
     metrics_key: str | None = None

@@ -7,6 +7,8 @@ from fastapi import FastAPI
 
 from tests.integration.access.credentials import KEY, refusal
 from tests.support.api import Api, text_of
+from tests.support.browser import chromium
+from tests.support.nginx import nginx_with
 from tests.support.processes import free_port, until
 from tokentee_core.concurrency import Background
 from tokentee_core.config.settings import Settings
@@ -14,6 +16,7 @@ from tokentee_core.errors import SettingsError
 from tokentee_gateway.app import Gateway
 
 APP = "https://app.example"
+IN_CONTAINER = {"host": "0.0.0.0", "in_container": True}
 
 
 async def asked(headers=None, method="GET", path="/openapi.json", client="127.0.0.1", **settings):
@@ -73,7 +76,53 @@ async def test_without_keys_a_local_proxy_does_not_make_its_caller_local(name, f
     assert await asked({name: near}) == "ok"
     assert await asked({name: far}) == await asked([(name, far), (name, near)]) == "foreign_client"
     assert await asked({name: far}, no_auth=True) == await asked({name: far}, api_keys=[f"a:{KEY}"]) == "ok"
-    assert await asked({name: far, "Host": "gateway.example"}, allowed_hosts=["gateway.example"]) == "ok"
+    assert await asked({name: far, "Host": "gateway.example"}, allowed_hosts=["gateway.example"]) == "foreign_client"
+    assert await asked({name: far}, client="172.18.0.5", **IN_CONTAINER) == "foreign_client"
+
+
+async def test_in_a_container_only_the_peers_address_goes_unchecked():
+    assert await asked(client="172.18.0.5", **IN_CONTAINER) == "ok"
+    assert await asked({"Host": "192.0.2.1:8000"}, client="172.18.0.5", **IN_CONTAINER) == "foreign_host"
+
+
+@pytest.mark.parametrize("site", ["same-origin", "same-site"])
+@pytest.mark.parametrize("page", [{"Origin": APP}, {"Referer": APP + "/chat?id=1"}])
+async def test_without_keys_a_pages_call_shows_that_a_proxy_has_replaced_its_host(site, page):
+    headers, listed = {"Sec-Fetch-Site": site} | page, {"allowed_origins": [APP]}
+    assert await asked(headers, **listed) == "foreign_host"
+    assert await asked(headers, **listed, no_auth=True) == "ok"
+    assert await asked(headers, **listed, allowed_hosts=["app.example"]) == "ok"
+    assert await asked(headers | {"Host": "api.app.example"}, **listed, allowed_hosts=["api.app.example"]) == "ok"
+
+
+@pytest.mark.parametrize(
+    ("site", "origin"),
+    [("cross-site", APP), ("same-origin", "http://localhost:5173"), ("same-origin", "moz-extension://0a1b-2c3d")],
+)
+async def test_without_keys_a_page_in_this_machines_browser_is_served(site, origin):
+    assert await asked({"Sec-Fetch-Site": site, "Origin": origin}, allowed_origins=[origin]) == "ok"
+
+
+async def test_without_keys_a_page_behind_a_default_nginx_is_served_by_a_local_name_only(start):
+    stack = await start(workers=0)
+    page = "location = / { default_type text/html; return 200 '<p>'; }"
+    port = (await nginx_with(stack, f"{page} location /v1/ {{ proxy_pass {stack.api.url}; }}")).port
+    # Browsers send Sec-Fetch-Site only to HTTPS and loopback, so the public name has to count as secure.
+    flags = ["--host-resolver-rules=MAP app.example 127.0.0.1"]
+    flags += [f"--unsafely-treat-insecure-origin-as-secure=http://app.example:{port}"]
+
+    async with chromium(*flags) as browser:
+        tab = await browser.new_page()
+        for name, status in [("localhost", 200), ("app.example", 403)]:
+            await tab.goto(f"http://{name}:{port}/")
+            assert await tab.evaluate("fetch('/v1/channels/c').then((reply) => reply.status)") == status
+
+
+async def test_without_api_keys_the_metrics_key_opens_metrics_from_any_machine():
+    far = {"path": "/metrics", "client": "192.0.2.7"}
+    assert await asked({"Host": "gateway:8000"}, **far) == "foreign_client"
+    assert await asked({"Host": "gateway:8000"}, **far, metrics_key=KEY) == "unauthorized"
+    assert await asked({"Host": "gateway:8000", "Authorization": f"Bearer {KEY}"}, **far, metrics_key=KEY) == "ok"
 
 
 @pytest.mark.parametrize(

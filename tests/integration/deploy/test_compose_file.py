@@ -24,6 +24,11 @@ def test_only_nginx_is_published_and_only_on_loopback(services):
     assert published == [("nginx", "127.0.0.1", "8000")]
 
 
+def test_gateways_are_not_opened_to_other_machines(services):
+    gateway = services["gateway"]
+    assert ("--no-auth" in gateway["command"], gateway["environment"]["TOKENTEE_IN_CONTAINER"]) == (False, "true")
+
+
 @pytest.mark.parametrize("role", ["worker", "gateway"])
 def test_a_process_is_given_time_for_the_longest_answer(services, role):
     assert int(services[role]["stop_grace_period"].partition("h")[0]) * 3600 > Upstream().task_timeout

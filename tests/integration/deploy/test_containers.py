@@ -9,6 +9,7 @@ import subprocess
 
 import pytest
 
+from tests.integration.access.credentials import refusal
 from tests.integration.deploy.compose import Compose
 from tests.integration.deploy.doctor import run_doctor
 from tests.support.api import Api, new_session
@@ -53,6 +54,14 @@ async def test_it_streams_the_demo_with_nothing_edited_and_doctor_finds_nothing(
 
     assert ((await stream.rest())[-1]["status"], stream.text) == ("completed", SCRIPT)
     assert (report.problems, "Upstream default: 2 running" in report.text) == ({}, True)
+
+
+async def test_without_keys_it_refuses_a_caller_that_a_proxy_has_brought_from_another_machine(compose):
+    for headers, code in [
+        ({"X-Forwarded-For": "192.0.2.7"}, "foreign_client"),
+        ({"Host": "192.0.2.1"}, "foreign_host"),
+    ]:
+        assert await refusal(compose.api, "POST", "/v1/tasks", {"request": HELLO}, headers=headers) == (403, code)
 
 
 async def test_more_copies_take_work_and_no_token_is_logged(compose):

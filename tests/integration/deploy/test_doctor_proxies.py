@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import socket
 
 import aiohttp
 import pytest
@@ -14,6 +15,7 @@ from tests.support.proxy import Proxy
 from tests.support.redis import RedisServer
 from tests.support.stack import Stack
 from tokentee_cli.doctor import streams
+from tokentee_cli.doctor.access import access
 from tokentee_cli.doctor.target import Target
 
 KEY, PAGE = "k" * 32, "https://app.example.com"
@@ -89,6 +91,17 @@ def test_doctor_names_the_fault_and_its_fix(reports, name):
 async def test_doctor_calls_no_model_and_leaves_no_task(stack, reports):
     assert stack.upstream.others == []
     assert (await stack.api.call("GET", "/v1/tasks"))[1]["tasks"] == []
+
+
+async def test_doctor_warns_of_a_public_address_that_needs_no_key(stack, start):
+    class ThisMachine(aiohttp.ThreadedResolver):
+        async def resolve(self, host, port=0, family=socket.AF_INET):
+            return await super().resolve("127.0.0.1", port, family)
+
+    keyed, keyless = await nginx_before(stack), await nginx_before(await start(workers=0))
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(resolver=ThisMachine())) as session:
+        urls = [f"http://api.example:{keyless.port}", f"http://api.example:{keyed.port}", keyless.url]
+        assert [(await access(Target(session, url, KEY))).verdict for url in urls] == ["warn", "ok", "ok"]
 
 
 async def test_a_slow_network_is_not_taken_for_a_buffer(stack):

@@ -1,7 +1,6 @@
 """Where an upstream is and how to reach it, worked out from its settings as a worker starts."""
 
 import difflib
-import ipaddress
 import os
 import re
 import ssl
@@ -15,6 +14,7 @@ from msgspec.structs import asdict
 from multidict import CIMultiDict
 from yarl import URL
 
+from tokentee_core.addresses import is_loopback
 from tokentee_core.config.upstream import Upstream
 from tokentee_core.errors import SettingsError
 from tokentee_workers.providers import providers
@@ -141,7 +141,7 @@ class Endpoint:
 
     def _proxy(self, url: SplitResult) -> URL | None:
         proxy, host = self._upstream.proxy, url.hostname or ""
-        if proxy is None and not _is_loopback(host) and not proxy_bypass(f"{host}:{url.port}" if url.port else host):
+        if proxy is None and not is_loopback(host) and not proxy_bypass(f"{host}:{url.port}" if url.port else host):
             proxy = getproxies().get(url.scheme)
         if not proxy or proxy == "none":
             return None
@@ -166,12 +166,6 @@ def _tls_context(ca_file: str | None) -> ssl.SSLContext:
 
 def _fill(path: str, params: dict[str, str]) -> str:
     return _PLACEHOLDER.sub(lambda found: segment(f"params.{found[1]}", params.get(found[1])), path)
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
 
 
 def _secrets(known: list[str], fields: list[tuple[str, str]]) -> re.Pattern[str]:
