@@ -13,10 +13,8 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from tokentee.errors import ApiError
-from tokentee_core.concurrency import Background
 from tokentee_core.config.loading import load_settings
 from tokentee_core.config.settings import Settings
-from tokentee_core.store.outbox import keep_expecting_webhooks
 from tokentee_gateway import metrics
 from tokentee_gateway.api import activity, channels, health, openapi, probe, publishing, search, tasks, tokens, users
 from tokentee_gateway.auth.authenticator import Authenticator
@@ -76,7 +74,6 @@ class Gateway(Starlette):
     def __init__(self, settings: Settings | None = None) -> None:
         settings = settings or load_settings()
         self.hub = Hub(settings)
-        self._loops = Background(self.hub.store.died)
         services = Services(self.hub, Authenticator(settings, self.hub.store), UpstreamRegistry(self.hub.store))
         by_path: defaultdict[str, dict[str, Operation]] = defaultdict(dict)
         for operation in OPERATIONS:
@@ -92,12 +89,9 @@ class Gateway(Starlette):
 
     async def __aenter__(self) -> Gateway:
         await self.hub.__aenter__()
-        if self.hub.settings.webhooks:
-            self._loops.start(keep_expecting_webhooks(self.hub.store))
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._loops.close()
         await self.hub.__aexit__()
 
 

@@ -97,17 +97,36 @@ async def test_one_tenants_stuck_receiver_holds_up_no_other(hooked):
 
 async def test_a_task_cancelled_before_any_worker_started_is_delivered_and_a_deleted_one_is_not(start):
     secret = subprocess.check_output([*TOKENTEE, "key", "--webhook"], text=True, env=clean_env()).strip()
-    stack = await start(workers=0, toml='[webhooks.default]\nurl = "ORIGIN/hook"', webhook_secret=secret)
-    await until(lambda: stack.redis.client.keys("*:hooked:default"))
+    stack = await start(workers=0)
     deleted, cancelled = await stack.api.submit({}), await stack.api.submit({})
     await stack.api.call("DELETE", f"/v1/tasks/{deleted['taskId']}")
     await stack.api.cancel(cancelled)
 
-    await stack.add_worker()
+    await stack.add_worker(webhook_url=stack.upstream.origin + "/hook", webhook_secret=secret)
 
     assert (await delivery(stack, cancelled, secret=secret)).json["status"] == "cancelled"
     await until(lambda: not owed(stack))
     assert not tries(stack, deleted)
+
+
+async def test_without_any_worker_the_outbox_keeps_nothing_longer_than_its_task(start):
+    stack = await start(workers=0, task_retention=1)
+    redis = stack.redis.client
+    await stack.api.cancel(first := await stack.api.submit({}))
+    (schedule,) = redis.keys("*:duties:*")
+
+    async def later_tasks_have_replaced_the_first():
+        await stack.api.cancel(await stack.api.submit({}))
+        return redis.zscore(schedule, first["taskId"]) is None
+
+    await until(later_tasks_have_replaced_the_first)
+    assert [ttl for key in [schedule, *owed(stack)] if (ttl := redis.pttl(key)) == -1 or ttl > 1000] == []
+
+
+async def test_a_tenant_that_the_workers_have_no_webhook_for_gets_no_item(start):
+    stack = await start()
+    await stack.api.finished(await stack.api.submit(stack.upstream.says("hi")))
+    assert owed(stack) == []
 
 
 async def test_another_worker_delivers_what_a_dead_one_had_in_hand(start):

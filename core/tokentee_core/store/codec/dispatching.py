@@ -24,10 +24,6 @@ def webhook_destination(tenant: str) -> str:
     return f"webhook:{tenant}"
 
 
-def expect_webhooks(tenants: Iterable[str]) -> ScriptCall[None]:
-    return ScriptCall("expect_webhooks", list(tenants), unchanged)
-
-
 def take_outbox(most: int, hidden_for: float, destinations: Iterable[str]) -> ScriptCall[list[OutboxItem]]:
     def decode(rows: Any) -> list[OutboxItem]:
         return [OutboxItem(destination.decode(), item_id.decode(), *rest) for destination, item_id, *rest in rows]

@@ -44,9 +44,10 @@ for _, stored in ipairs(call('HVALS', P .. 'workers')) do
     call('SET', P .. 'offered:' .. name, '1', 'PX', WEEK)
   end
   for _, tenant in ipairs(other.webhooks) do
-    expect_webhooks(tenant)
+    call('SET', P .. 'hooked:' .. tenant, '1', 'PX', DAY)
   end
 end
+call('SET', P .. 'hooksKnown', '1', 'PX', DAY)
 -- An upstream outlives its workers by a week, since they may be scaled to zero.
 for _, name in ipairs(call('HKEYS', P .. 'upstreams')) do
   if call('EXISTS', P .. 'offered:' .. name) == 0 then

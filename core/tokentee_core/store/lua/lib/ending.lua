@@ -81,13 +81,19 @@ local function start_retention(task)
   end
 end
 
--- Returns whether there is one.
+-- Only workers know which tenants have a webhook, so until one has said, every tenant may have one.
+-- Returns whether it was scheduled.
 local function schedule_webhook(task, payload)
-  if not task.quiet and call('EXISTS', P .. 'hooked:' .. task.tenant) == 1 then
-    store_outbox_item(task.id, payload or '')
-    schedule_outbox_item('webhook:' .. task.tenant, task.id, 0)
-    return true
+  local is_hooked, are_known = unpack(call('MGET', P .. 'hooked:' .. task.tenant, P .. 'hooksKnown'))
+  if task.quiet or (are_known and not is_hooked) then
+    return false
   end
+  store_outbox_item(task.id, payload or '')
+  schedule_outbox_item('webhook:' .. task.tenant, task.id, 0)
+  if not is_hooked then
+    limit_outbox_item('webhook:' .. task.tenant, task.id, math.min(task.keep, DAY))
+  end
+  return true
 end
 
 local function tell_publisher(task)
@@ -104,7 +110,8 @@ local function history_of(task)
 end
 
 local function send_bill(task)
-  local accounts, upstream = {'T' .. task.tenant, task.user or task.payer}, history_of(task).answered_by or task.upstream
+  local accounts = {'T' .. task.tenant, task.user or task.payer}
+  local upstream = history_of(task).answered_by or task.upstream
   send_update(home_of(task.tenant), 'bill', task.id, accounts, task.reserved or false, math.floor(clock_millis / DAY),
     upstream, task.usage or '{}', task.user and cjson.decode(task.about)[5])
 end

@@ -23,6 +23,9 @@ local function remove_outbox_item(destination, id)
   call('ZREM', outbox_schedule_key(destination), id)
 end
 
-local function expect_webhooks(tenant)
-  call('SET', P .. 'hooked:' .. tenant, '1', 'PX', DAY)
+-- No worker may ever take this item, so neither it nor its place in the schedule outlasts `lifetime`.
+local function limit_outbox_item(destination, id, lifetime)
+  call('PEXPIRE', outbox_item_key(id), int(lifetime))
+  call('ZREMRANGEBYSCORE', outbox_schedule_key(destination), '-inf', int(now() - lifetime))
+  call('PEXPIRE', outbox_schedule_key(destination), int(lifetime))
 end
