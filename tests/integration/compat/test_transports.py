@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -12,9 +13,10 @@ import openai
 import pytest
 
 import tokentee
-from tests.integration.compat.conftest import KEY
+from tests.integration.compat.conftest import HERE, KEY
 from tests.integration.compat.streams import IN_NODE, SDKS, in_node, read
-from tests.support.processes import until
+from tests.support.model import NO_TRACING
+from tests.support.processes import Process, until
 from tests.support.samples import SAMPLES, named
 
 pytestmark = pytest.mark.usefixtures("packages")
@@ -183,6 +185,26 @@ async def test_stopping_in_javascript_cancels(proxy, how):
     case = half_answered(proxy)
     await in_node(("openai", proxy.api.url + "/v1", case.marker + how), durable=True)
     await case.calls[0].wait_closed(5)
+
+
+@pytest.mark.parametrize("framework", ["langchain", "pydantic", "agents"])
+async def test_under_a_framework_a_stream_resumes_and_a_cancel_stops_it(proxy, framework):
+    pieces, balancer = [f"§{number}" for number in range(60)], Balancer([proxy.gateways[0].port], lambda: 2500)
+    finishing, stopped = proxy.upstream.says(*pieces), half_answered(proxy)
+    # A call in a channel would outlive a mere hang-up.
+    claims = {"channel": framework, "scopes": ["read", "submit", "cancel"]}
+    _, minted = await proxy.api.call("POST", "/v1/tokens", claims)
+    program = [sys.executable, HERE / "framework_streams.py", framework, finishing.marker, stopped.marker]
+
+    async with balancer.serving() as url:
+        env = {"OPENAI_BASE_URL": url + "/v1", "OPENAI_API_KEY": minted["token"], **NO_TRACING}
+        app = proxy.own(Process(program, proxy.folder, env))
+        await until(lambda: stopped.calls or not app.alive, 90)
+        assert f"answered: {''.join(pieces)}\n" in app.output
+        await stopped.calls[0].wait_closed()
+        app.kill()
+
+    assert (len(finishing.calls), balancer.cuts > 0) == (1, True)
 
 
 async def test_errors_reach_the_sdk_as_without_a_transport(proxy):
