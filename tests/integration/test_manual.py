@@ -9,10 +9,8 @@ from pathlib import Path
 import pytest
 from playwright.async_api import expect
 
-from tests.support.api import Api
 from tests.support.browser import chromium
 from tests.support.manual import CLIENT, blocks
-from tests.support.nginx import nginx_with
 from tests.support.processes import ROOT, Process, free_port, need
 from tests.support.stack import Stack
 from tokentee_cli import demo
@@ -114,16 +112,6 @@ async def test_the_example_of_a_test_passes(stack):
     (source,), defined = blocks("py", ROOT / "docs/contributing.md"), {}
     exec(source, defined)
     await defined["test_a_cancel_closes_the_call"](stack)
-
-
-async def test_the_nginx_block_passes_a_stream_on_as_it_comes(stack):
-    (server,), case = blocks("nginx", ROOT / "docs/proxies.md"), stack.upstream.case()
-    nginx = await nginx_with(stack, server.replace("http://127.0.0.1:8000", stack.api.url))
-    api = Api(nginx.url, stack.session)
-    stream = await api.open(task := await api.submit(case))
-    (await case.call()).text("Hello")
-    await stream.until_text("Hello")
-    assert (await api.cancel(task))["text"] == "Hello"
 
 
 @pytest.mark.parametrize("page", [page for page in MANUAL if blocks("toml", page)], ids=lambda page: page.stem)

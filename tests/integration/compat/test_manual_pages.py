@@ -3,15 +3,16 @@
 import re
 
 import pytest
-from aiohttp import web
+from aiohttp import ClientPayloadError, web
 from aiohttp.test_utils import TestServer as Server
 from playwright.async_api import expect
 
 from tests.integration.compat.conftest import KEY
 from tests.integration.compat.pages import bundle
+from tests.support.api import Api
 from tests.support.browser import chromium
 from tests.support.manual import CLIENT, blocks
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, Process, free_port, need
 from tests.support.stack import Stack
 from tokentee.tokens import mint_token
 
@@ -130,3 +131,19 @@ async def test_both_clients_of_an_agents_route_ask_for_a_running_answer(run, key
         document.body.textContent = `${agent.messages.length} ${await transport.reconnectToStream({ chatId: "c" })}`;"""
     page = await run(keyless, "agents", "ts", around)
     await expect(page.locator("body")).to_have_text("0 null", timeout=30_000)
+
+
+async def test_vite_passes_a_stream_on_and_ends_it_when_the_gateway_is_killed(start, packages):
+    stack, port, (config,) = await start(), free_port(), blocks("js", ROOT / "docs/proxies.md")
+    (stack.folder / "vite.config.mjs").write_text(config.replace("http://127.0.0.1:8000", stack.api.url))
+    command = [need("node"), packages / "vite/bin/vite.js", "--host", "127.0.0.1", "--port", port, "--strictPort"]
+    await stack.own(Process(command, stack.folder, port=port)).listening()
+    api, case = Api(f"http://127.0.0.1:{port}", stack.session), stack.upstream.case()
+
+    response = await api.request("GET", (await api.submit(case))["eventsUrl"])
+    (await case.call()).text("Hello")
+    await response.content.readuntil(b"Hello")
+    stack.gateways[0].kill()
+
+    with pytest.raises(ClientPayloadError):
+        await response.read()

@@ -5,6 +5,7 @@ The tests share one deployment, and each leaves it running.
 
 import asyncio
 import json
+import re
 import subprocess
 
 import pytest
@@ -13,7 +14,8 @@ from tests.integration.access.credentials import refusal
 from tests.integration.deploy.compose import Compose
 from tests.integration.deploy.doctor import run_doctor
 from tests.support.api import Api, new_session
-from tests.support.processes import free_port, need, until
+from tests.support.manual import blocks, commands
+from tests.support.processes import ROOT, free_port, need, until
 from tokentee_cli.demo import SCRIPT
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
@@ -62,6 +64,12 @@ async def test_without_keys_it_refuses_a_caller_that_a_proxy_has_brought_from_an
         ({"Host": "192.0.2.1"}, "foreign_host"),
     ]:
         assert await refusal(compose.api, "POST", "/v1/tasks", {"request": HELLO}, headers=headers) == (403, code)
+
+
+async def test_the_manuals_command_makes_a_key(compose):
+    manual = "".join(blocks("console", ROOT / "docs/deployment.md"))
+    (line,) = [line for line in commands(manual) if line.endswith(" key")]
+    assert re.fullmatch(r"\w+:\S{32,}\s*", await compose(*line.split()[2:]))
 
 
 async def test_more_copies_take_work_and_no_token_is_logged(compose):
