@@ -166,7 +166,7 @@ async def test_with_no_worker_left_tasks_still_end_and_nothing_stays_in_redis(st
     assert (await unclaimed.rest())[-1]["error"]["code"] == "queue_timeout"
     channel.close()
     own = {"clock", "pulse", "leases", "notices", "upstreams", "announced", "offered:default", "left:default"}
-    own |= {"indexed", "applied"}
+    own |= {"indexed", "applied", "hooksKnown"}
     await until(lambda: {key.split(":", 3)[3] for key in client.scan_iter() if ":usage:" not in key} <= own)
     stack.gateways[0].signal(signal.SIGTERM)
     await stack.gateways[0].exited()
