@@ -50,7 +50,7 @@ services:
     command: [gateway, --host, 0.0.0.0, --port, "8000"]
     # The other settings come through the volume.
     environment:
-      # It may listen on the containers' network without keys, and still refuses calls from other machines.
+      # This lets it listen on the containers' network without keys, which is safe while nginx's port is on loopback.
       TOKENTEE_IN_CONTAINER: "true"
       TOKENTEE_REDIS_URL: &redis-url ${TOKENTEE_REDIS_URL:-redis://redis:6379}
       TOKENTEE_API_KEYS:
