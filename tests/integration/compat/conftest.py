@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.processes import need
+from tests.support.processes import ROOT, need
 from tests.support.samples import SAMPLES
 from tests.support.stack import Stack
 
@@ -24,12 +24,9 @@ async def proxy(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def packages():
-    """Installs package.json, unless that very file has been installed."""
-    npm, manifest, installed = need("npm"), HERE / "package.json", HERE / "node_modules" / ".installed"
+    """`make test` has installed them already, but a plain `pytest` has not."""
+    need("npm")
     with open(__file__) as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # Test processes take turns.
-        if not installed.exists() or installed.read_bytes() != manifest.read_bytes():
-            flags = ["--no-package-lock", "--ignore-scripts", "--no-audit", "--no-fund"]
-            subprocess.run([npm, "install", *flags], cwd=HERE, check=True)
-            installed.write_bytes(manifest.read_bytes())
+        subprocess.run([need("make"), "npm-packages"], cwd=ROOT, check=True)
     return HERE / "node_modules"
