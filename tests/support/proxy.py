@@ -58,6 +58,9 @@ class Proxy:
             far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self.target_port)
         except OSError:
             return writer.transport.abort()
+        if self.refusing:  # It began to refuse during the connect, when this link could not yet be cut.
+            far_writer.transport.abort()
+            return writer.transport.abort()
         link, delay, asked = (writer, far_writer), self.delay(), False
         self._links.add(link)
         if self._in_blackhole:
