@@ -53,16 +53,13 @@ class Proxy:
     async def _serve(self, reader, writer):
         self.connections_made += 1
         try:
-            if self.refusing:
-                raise ConnectionError
             far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self.target_port)
         except OSError:
             return writer.transport.abort()
-        if self.refusing:  # It began to refuse during the connect, when this link could not yet be cut.
-            far_writer.transport.abort()
-            return writer.transport.abort()
         link, delay, asked = (writer, far_writer), self.delay(), False
         self._links.add(link)
+        if self.refusing:  # This is checked after the connect, since `refuse` may have been called during it.
+            self.cut()
         if self._in_blackhole:
             self._blackholed.add(link)
 
