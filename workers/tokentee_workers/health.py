@@ -2,12 +2,12 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from ipaddress import ip_address
 
 from aiohttp import web
 from prometheus_client import generate_latest
 
 from tokentee.errors import ApiError
+from tokentee_core.addresses import is_loopback
 from tokentee_core.config.settings import Settings
 from tokentee_core.errors import SettingsError
 from tokentee_core.monitoring import METRICS_TYPE, require_metrics_key
@@ -28,7 +28,7 @@ async def serving_health(settings: Settings, why_not_ready: Callable[[], ApiErro
         return _refusal(error) if error else web.json_response({"status": "ready"})
 
     async def metrics(request: web.Request) -> web.Response:
-        beyond_loopback = not all(ip_address(address[0]).is_loopback for address in runner.addresses)
+        beyond_loopback = not all(is_loopback(address[0]) for address in runner.addresses)
         try:
             require_metrics_key(settings, request.headers.get("authorization", ""), beyond_loopback=beyond_loopback)
         except ApiError as error:
